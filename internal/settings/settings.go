@@ -1,0 +1,78 @@
+// Package settings reads each service binary's configuration from its environment.
+package settings
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/caarlos0/env/v11"
+)
+
+// Service is what the Lambdas and hostd all need.
+type Service struct {
+	Table            string `env:"SANDBAR_TABLE,notEmpty"`
+	Bucket           string `env:"SANDBAR_BUCKET,notEmpty"`
+	DispatchQueueURL string `env:"SANDBAR_DISPATCH_QUEUE_URL,notEmpty"`
+	// DataURL is the load balancer in front of the hosts.
+	DataURL string `env:"SANDBAR_DATA_URL,notEmpty"`
+	// Domain is the parent of the per-port host names. It may end in ":port".
+	Domain string `env:"SANDBAR_DOMAIN,notEmpty"`
+	// Name tells this deployment's queues and secrets from others in the account.
+	Name string `env:"SANDBAR_NAME" envDefault:"sandbar"`
+
+	DefaultVCPU      int `env:"SANDBAR_DEFAULT_VCPU" envDefault:"1"`
+	DefaultMemoryMiB int `env:"SANDBAR_DEFAULT_MEMORY_MIB" envDefault:"512"`
+	DefaultDiskMiB   int `env:"SANDBAR_DEFAULT_DISK_MIB" envDefault:"10240"`
+
+	// CapacityWait is how long an operation waits for a host with room.
+	CapacityWait time.Duration `env:"SANDBAR_CAPACITY_WAIT" envDefault:"25m"`
+	// OperationTimeout is how long a host may work on one operation.
+	OperationTimeout time.Duration `env:"SANDBAR_OPERATION_TIMEOUT" envDefault:"15m"`
+	// RingAgain is how long pending work may lie before the reconciler rings for it.
+	RingAgain time.Duration `env:"SANDBAR_RING_AGAIN" envDefault:"30s"`
+	HostLease time.Duration `env:"SANDBAR_HOST_LEASE" envDefault:"3m"`
+	// CollectGrace is how long collection spares what was just written or dropped.
+	// It must outlast the longest operation plus one pass.
+	CollectGrace time.Duration `env:"SANDBAR_COLLECT_GRACE" envDefault:"1h"`
+}
+
+// Host configures hostd.
+type Host struct {
+	Service
+
+	Dir string `env:"SANDBAR_HOST_DIR" envDefault:"/var/lib/sandbar"`
+	// Listen is where hostd serves; other hosts must be able to dial it.
+	Listen string `env:"SANDBAR_HOST_LISTEN,notEmpty"`
+	// VMM is "firecracker", "qemu" or "auto".
+	VMM            string `env:"SANDBAR_VMM" envDefault:"firecracker"`
+	AllowEmulation bool   `env:"SANDBAR_ALLOW_EMULATION"`
+	FirecrackerDir string `env:"SANDBAR_FIRECRACKER_DIR"`
+
+	// VCPU and MemoryMiB are what sandboxes may reserve in all. Zero takes the
+	// machine's, multiplied by the overcommit.
+	VCPU             int     `env:"SANDBAR_HOST_VCPU"`
+	MemoryMiB        int     `env:"SANDBAR_HOST_MEMORY_MIB"`
+	CPUOvercommit    float64 `env:"SANDBAR_CPU_OVERCOMMIT" envDefault:"8"`
+	MemoryOvercommit float64 `env:"SANDBAR_MEMORY_OVERCOMMIT" envDefault:"1"`
+	// CacheMiB bounds the layers and snapshots that no sandbox is using.
+	CacheMiB int64 `env:"SANDBAR_CACHE_MIB" envDefault:"20480"`
+
+	QueuePoll time.Duration `env:"SANDBAR_QUEUE_POLL" envDefault:"20s"`
+
+	// EgressOpen are internal ranges that tenants' rules may reach after all.
+	EgressOpen []netip.Prefix `env:"SANDBAR_EGRESS_OPEN"`
+	// EgressDeny are closed to every sandbox, beside the built-in ranges.
+	EgressDeny []netip.Prefix `env:"SANDBAR_EGRESS_DENY"`
+	// EgressResolver is a DNS server's "ip:port"; empty takes the machine's.
+	EgressResolver string `env:"SANDBAR_EGRESS_RESOLVER"`
+}
+
+// Parse reads a T from environ, whose entries are "KEY=value".
+func Parse[T any](environ []string) (T, error) {
+	parsed, err := env.ParseAsWithOptions[T](env.Options{Environment: env.ToMap(environ)})
+	if err != nil {
+		return parsed, fmt.Errorf("read settings: %w", err)
+	}
+	return parsed, nil
+}
