@@ -1,0 +1,111 @@
+package image
+
+import (
+	"context"
+	_ "embed" // for finishScript
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// templateFormat is part of the cache key: raise it when buildTemplate's results change.
+const templateFormat = 1
+
+//go:embed finish.sh
+var finishScript string
+
+// guestSources is what apt in a guest reads, whichever mirror built its template.
+var guestSources = aptSources("http://deb.debian.org/debian", "http://deb.debian.org/debian-security")
+
+// dpkgOptions hold for the build only. What they leave out is a fifth of the files.
+var dpkgOptions = []string{
+	"force-unsafe-io",
+	"path-exclude=/usr/share/doc/*", "path-include=/usr/share/doc/*/copyright",
+	"path-exclude=/usr/share/info/*", "path-exclude=/usr/share/lintian/*",
+	"path-exclude=/usr/share/locale/*/*", "path-exclude=/usr/share/man/*/*",
+}
+
+// Template is a built-in template's file system.
+type Template struct {
+	Defaults
+
+	Name     string
+	Layers   []File   // EROFS, bottom first
+	Packages []string // "name=version"
+}
+
+// Template returns one of Builtins. Building it needs root.
+func (c *Cache) Template(ctx context.Context, name string) (Template, error) {
+	recipe, err := readRecipe(name)
+	if err != nil {
+		return Template{}, err
+	}
+	inputs := []any{templateFormat, suite, recipe.Packages, recipe.setup, finishScript, dpkgOptions}
+	built, err := c.ensure(ctx, name, inputs, func(ctx context.Context, out, work string) error {
+		return c.buildTemplate(ctx, name, recipe, out, work)
+	})
+	if err != nil {
+		return Template{}, err
+	}
+	packages, err := built.text("packages")
+	return Template{
+		Defaults: recipe.Defaults, Name: name,
+		Layers: []File{built.files["layer.erofs"]}, Packages: strings.Fields(packages),
+	}, err
+}
+
+func (c *Cache) buildTemplate(ctx context.Context, name string, r recipe, out, work string) error {
+	if os.Geteuid() != 0 {
+		return errors.New("installing Debian's packages into a template needs root")
+	}
+	_, noBootstrap := findTool("mmdebstrap")
+	_, noEROFS := findTool("mkfs.erofs")
+	if err := errors.Join(checkArchiveAccess(), noBootstrap, noEROFS); err != nil {
+		return err
+	}
+	started := time.Now()
+	c.report("%s: building from Debian %s; this happens once and takes a few minutes", name, suite)
+	if err := c.bootstrap(ctx, name, r, work); err != nil {
+		return err
+	}
+	c.report("%s: packing the layer", name)
+	// LZ4 halves what is stored and sent, and unpacks quickly even under emulation.
+	if err := makeEROFS(ctx, filepath.Join(out, "layer.erofs"), filepath.Join(work, "root"), "-zlz4", "-C16384"); err != nil {
+		return err
+	}
+	c.report("%s: built in %s", name, time.Since(started).Round(time.Second))
+	return os.Rename(filepath.Join(work, "packages"), filepath.Join(out, "packages"))
+}
+
+// bootstrap fills work/root and lists its packages in work/packages.
+func (c *Cache) bootstrap(ctx context.Context, name string, r recipe, work string) error {
+	err := writeFiles(work, map[string]string{
+		"setup.sh": r.setup, "finish.sh": finishScript, "guest.list": guestSources,
+		"build.list": aptSources(c.settings.Mirror, c.settings.SecurityMirror),
+	})
+	if err != nil {
+		return err
+	}
+	// In namespaces of its own, a build that is killed leaves no mount and no process.
+	args := []string{
+		"--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
+		"mmdebstrap", "--verbose", "--mode=root", "--variant=apt", "--include=" + strings.Join(r.Packages, ","),
+		`--aptopt=Acquire::Retries "3"`,
+		`--customize-hook=chroot "$1" sh -c "$(cat setup.sh)"`,
+		`--customize-hook=chroot "$1" sh -c "$(cat finish.sh)" finish "$(cat guest.list)" >packages`,
+	}
+	for _, option := range dpkgOptions {
+		args = append(args, "--dpkgopt="+option)
+	}
+	cmd := tool(ctx, "unshare", append(args, suite, "root", "build.list")...)
+	cmd.Dir = work
+	log := &installLog{report: func(line string) { c.report("%s: %s", name, line) }}
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("mmdebstrap: %w: %s", errors.Join(ctx.Err(), err), lastLines(log.text.String()))
+	}
+	return nil
+}
