@@ -1,0 +1,114 @@
+package wire
+
+import "time"
+
+// Op names an operation. The numbers, and the field names of every message,
+// are the protocol: agents live on in snapshots, so neither may change.
+type Op byte
+
+// The operations of version 1.
+const (
+	OpPing        Op = 1
+	OpConfigure   Op = 2
+	OpSetClock    Op = 3
+	OpSync        Op = 4
+	OpStats       Op = 5
+	OpDialPort    Op = 6
+	OpExportLayer Op = 7
+
+	OpStart      Op = 20
+	OpRun        Op = 21
+	OpOutput     Op = 22
+	OpDetach     Op = 23
+	OpProcesses  Op = 24
+	OpProcess    Op = 25
+	OpSignal     Op = 26
+	OpInput      Op = 27
+	OpCloseStdin Op = 28
+	OpResize     Op = 29
+
+	OpStat      Op = 40
+	OpListDir   Op = 41
+	OpReadFile  Op = 42
+	OpWriteFile Op = 43
+	OpMkdir     Op = 44
+	OpRemove    Op = 45
+	OpRename    Op = 46
+	OpReadTar   Op = 47
+	OpWriteTar  Op = 48
+
+	OpWatch         Op = 60
+	OpCreateWatcher Op = 61
+	OpPollWatcher   Op = 62
+	OpRemoveWatcher Op = 63
+	OpTrackChanges  Op = 64
+	OpStopTracking  Op = 65
+	OpChanges       Op = 66
+)
+
+// Header precedes the arguments of every request.
+type Header struct {
+	// Client tells this client's connections from those that a snapshot kept.
+	Client uint64
+	// Sequence orders requests that race on different connections.
+	Sequence int64
+	// Key, Fingerprint and Rerun are guest.Once.
+	Key         string `cbor:",omitempty"`
+	Fingerprint string `cbor:",omitempty"`
+	Rerun       bool   `cbor:",omitempty"`
+	// User and Root are guest.As.
+	User string `cbor:",omitempty"`
+	Root bool   `cbor:",omitempty"`
+}
+
+// Error is the payload of a Failure frame.
+type Error struct {
+	Code    string
+	Message string
+}
+
+// Args are the arguments of the operations that need only a few plain values.
+type Args struct {
+	ID        string `cbor:",omitempty"`
+	Path      string `cbor:",omitempty"`
+	NewPath   string `cbor:",omitempty"`
+	Data      []byte `cbor:",omitempty"`
+	Cursor    int64  `cbor:",omitempty"`
+	Offset    int64  `cbor:",omitempty"`
+	Length    int64  `cbor:",omitempty"`
+	Depth     int    `cbor:",omitempty"`
+	Limit     int    `cbor:",omitempty"`
+	Signal    int    `cbor:",omitempty"`
+	Port      int    `cbor:",omitempty"`
+	Cols      uint16 `cbor:",omitempty"`
+	Rows      uint16 `cbor:",omitempty"`
+	Parents   bool   `cbor:",omitempty"`
+	Recursive bool   `cbor:",omitempty"`
+}
+
+// Run asks to start a process and read its output.
+type Run[Spec any] struct {
+	Spec   Spec
+	Cursor int64
+}
+
+// Attached is the reply that precedes output: Cursor is where it starts.
+type Attached[Process any] struct {
+	Process Process
+	Cursor  int64
+}
+
+// Write precedes the content of a file.
+type Write[Options any] struct {
+	Path    string
+	Options Options
+}
+
+// Made is the reply to OpMkdir.
+type Made[Info any] struct {
+	Info    Info
+	Created bool
+}
+
+// ClockSet says how long the agent went on working after it set the clock.
+type ClockSet struct{ Busy time.Duration }
