@@ -1,0 +1,138 @@
+// Package firecracker runs VMs on Firecracker, always under its jailer.
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"sandbar/internal/vmm"
+	"sandbar/internal/vmm/process"
+)
+
+// Name is the driver's vmm.Info.Name.
+const Name = "firecracker"
+
+// cleanupTimeout bounds the undoing of a failed start, whose own context may be over.
+const cleanupTimeout = time.Minute
+
+// Driver implements vmm.Driver. It needs root, KVM and cgroup v2.
+type Driver struct {
+	release Release
+	cpu     string
+	limits  Limits
+	// reportFreePages gives new guests a balloon through which freed memory returns to the host.
+	reportFreePages bool
+}
+
+// New returns a driver for the firecracker and jailer programs in dir.
+func New(dir string, limits Limits) (*Driver, error) {
+	release, err := Inspect(dir)
+	if err != nil {
+		return nil, err
+	}
+	cpu, err := hostCPU()
+	if err != nil {
+		return nil, err
+	}
+	return &Driver{release: release, cpu: cpu, limits: limits, reportFreePages: balloonIsSafe(release.Version)}, nil
+}
+
+// Info implements vmm.Driver.
+func (d *Driver) Info() vmm.Info {
+	return vmm.Info{Name: Name, Version: d.release.Version, CPU: d.cpu}
+}
+
+// Boot implements vmm.Driver.
+func (d *Driver) Boot(ctx context.Context, spec vmm.Spec) (vmm.VM, error) {
+	return d.start(ctx, spec, func(m *machine) error {
+		if err := errors.Join(m.jail.share(kernelFile, spec.Kernel), m.jail.share(initramfsFile, spec.Initramfs)); err != nil {
+			return err
+		}
+		// What a booted guest has not written is zero, so its first diff needs only an empty base.
+		if err := os.WriteFile(m.jail.own(baseFile), nil, 0o600); err != nil {
+			return err
+		}
+		return m.api.boot(ctx, spec, d.limits, d.reportFreePages)
+	})
+}
+
+// Restore implements vmm.Driver.
+func (d *Driver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Image) (vmm.VM, error) {
+	return d.start(ctx, spec, func(m *machine) error {
+		if err := errors.Join(m.jail.share(loadStateFile, from.State), m.jail.share(loadMemoryFile, from.Memory)); err != nil {
+			return err
+		}
+		if err := os.Link(m.jail.inside(loadMemoryFile), m.jail.own(baseFile)); err != nil {
+			return err
+		}
+		m.callerHasBase = true
+		return m.api.load(ctx)
+	})
+}
+
+// start launches a jailed monitor and has run bring its guest up.
+func (d *Driver) start(ctx context.Context, spec vmm.Spec, run func(*machine) error) (vmm.VM, error) {
+	j, err := jailOf(spec)
+	if err != nil {
+		return nil, err
+	}
+	// Refusing here keeps the clean-up below away from a VM that already has this ID.
+	if err := j.cgroup.create(); err != nil {
+		return nil, fmt.Errorf("start VM %s: %w", spec.ID, err)
+	}
+	m, err := j.launch(ctx, d.release, spec)
+	if err == nil {
+		err = run(m)
+	}
+	if err == nil {
+		// Attach looks for the second name, so it never finds a half-configured VM.
+		err = os.Rename(j.own(startingRecord), j.own(runningRecord))
+	}
+	if err != nil {
+		undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+		defer cancel()
+		err = fmt.Errorf("start VM %s: %w%s", spec.ID, err, j.lastWords())
+		return nil, errors.Join(err, j.dismantle(undo))
+	}
+	return m, nil
+}
+
+// Attach implements vmm.Driver.
+func (d *Driver) Attach(_ context.Context, spec vmm.Spec) (vmm.VM, error) {
+	j, err := jailOf(spec)
+	if err != nil {
+		return nil, err
+	}
+	monitor, err := process.Find(j.own(runningRecord))
+	if err != nil {
+		return nil, fmt.Errorf("attach to VM %s: %w", spec.ID, err)
+	}
+	if err := j.followOutput(monitor); err != nil {
+		return nil, fmt.Errorf("attach to VM %s: %w", spec.ID, err)
+	}
+	return newMachine(j, spec, monitor), nil
+}
+
+// Destroy implements vmm.Driver.
+func (d *Driver) Destroy(ctx context.Context, spec vmm.Spec) error {
+	j, err := jailOf(spec)
+	if err != nil {
+		return err
+	}
+	if err := j.dismantle(ctx); err != nil {
+		return fmt.Errorf("destroy VM %s: %w", spec.ID, err)
+	}
+	if err := errors.Join(j.console.remove(), j.log.remove()); err != nil {
+		return fmt.Errorf("destroy VM %s: %w", spec.ID, err)
+	}
+	return nil
+}
+
+// Console implements vmm.Driver.
+func (d *Driver) Console(spec vmm.Spec) ([]byte, error) {
+	return output(filepath.Join(spec.Dir, consoleName)).tail()
+}
