@@ -1,0 +1,101 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocritic
+    - misspell
+    - modernize
+    - nolintlint
+    - nosprintfhostport
+    - reassign
+    - unconvert
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        - io.WriteString(net/http.ResponseWriter)
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    usetesting:
+      # Clean-up runs after t.Context() has ended.
+      context-background: false
+    depguard:
+      # Imports run one way: api, then control or dataplane, then host, then the
+      # adapters, then sandbox. Tests may wire any of them together.
+      rules:
+        sandbox-does-no-io:
+          files: ["**/internal/sandbox/**", "!$test"]
+          deny:
+            - { pkg: sandbar/, desc: "the domain depends on no other package" }
+            - { pkg: github.com/aws/, desc: "the domain does no I/O" }
+            - { pkg: os, desc: "the domain does no I/O" }
+        adapters:
+          files:
+            - "**/internal/{store,queue,snapshot,sparse,vmm,network,egress,guest,image}/**"
+            - "!$test"
+          deny:
+            - { pkg: sandbar/internal/api, desc: "adapters know no use case" }
+            - { pkg: sandbar/internal/control, desc: "adapters know no use case" }
+            - { pkg: sandbar/internal/dataplane, desc: "adapters know no use case" }
+            - { pkg: sandbar/internal/host$, desc: "adapters know no use case" }
+        host:
+          files: ["**/internal/host/**", "!$test"]
+          deny:
+            - { pkg: sandbar/internal/api, desc: "host is below the API" }
+            - { pkg: sandbar/internal/control, desc: "host meets control only through the table" }
+            - { pkg: sandbar/internal/dataplane, desc: "host is below dataplane" }
+        use-cases:
+          files: ["**/internal/{control,dataplane,auth}/**", "!$test"]
+          deny:
+            - { pkg: sandbar/internal/api, desc: "use cases know no dialect" }
+        lambdas-link-no-vm-code:
+          files: ["**/lambdas/**", "**/internal/{api,auth,control,store,queue,snapshot}/**", "!$test"]
+          deny:
+            - { pkg: sandbar/internal/host$, desc: "the Lambdas link no VM code" }
+            - { pkg: sandbar/internal/vmm/, desc: "the Lambdas link no VM code" }
+            - { pkg: sandbar/internal/network, desc: "the Lambdas link no VM code" }
+            - { pkg: sandbar/internal/egress, desc: "the Lambdas link no VM code" }
+            - { pkg: sandbar/internal/image, desc: "the Lambdas link no VM code" }
+        clients-use-http:
+          files: ["**/internal/{client,cli,mcp,console}/**", "!$test"]
+          deny:
+            - { pkg: github.com/aws/, desc: "clients reach the service only over HTTP" }
+            - { pkg: sandbar/internal/control, desc: "clients reach the service only over HTTP" }
+            - { pkg: sandbar/internal/dataplane, desc: "clients reach the service only over HTTP" }
+            - { pkg: sandbar/internal/host$, desc: "clients reach the service only over HTTP" }
+            - { pkg: sandbar/internal/store, desc: "clients reach the service only over HTTP" }
+        cdk-stays-in-cdk:
+          files: ["$all", "!**/cdk/**"]
+          deny:
+            - { pkg: github.com/aws/aws-cdk-go, desc: "it adds 100 MB to a binary" }
+            - { pkg: github.com/aws/constructs-go, desc: "it belongs to the deployment" }
+            - { pkg: github.com/aws/jsii-runtime-go, desc: "it belongs to the deployment" }
+        emulators-stay-local:
+          files: ["$all", "!$test", "!**/internal/local/**", "!**/cmd/sandbar/**", "!**/integration/**", "!**/*test/**"]
+          deny:
+            - { pkg: sandbar/internal/local, desc: "deployed code links no emulator" }
+  exclusions:
+    presets:
+      - std-error-handling
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+run:
+  timeout: 20m

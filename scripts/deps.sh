@@ -1,0 +1,99 @@
+#!/usr/bin/env bash
+# Installs what is missing on Debian or Ubuntu. System packages come from apt;
+# pinned tools go to a cache outside the checkout and need no root.
+#
+#   deps.sh run | test | lint          what that kind of make target needs
+#   deps.sh path                       print the directory that holds the tools
+#   deps.sh packages WHY PACKAGE...    Debian packages
+#   deps.sh go-tool NAME PACKAGE@VERSION
+#   deps.sh python-tool NAME REQUIREMENT...   NAME is a program that they install
+set -euo pipefail
+
+readonly golangci_version=2.12.2
+readonly tools=${SANDBAR_TOOLS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/sandbar-tools}
+
+packages() {
+  local why=$1 package missing=()
+  shift
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. To $why, have the equivalents of: $*" >&2
+    return
+  fi
+  for package; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+  echo "To $why, installing ${missing[*]}" >&2
+  # shellcheck disable=SC2016 # The inner shell expands $@.
+  SANDBAR_ROOT_REASON="apt installs system packages" "$(dirname "$0")/as-root.sh" sh -c '
+    apt-get update -qq &&
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >/dev/null
+  ' sh "${missing[@]}"
+}
+
+# A tool's directory is named for its pins, so changing one installs it again.
+tool_dir() {
+  echo "$tools/$1-$(echo "$*" | sha256sum | cut -c1-12)"
+}
+
+link_tool() {
+  mkdir -p "$tools/bin"
+  ln -sfn "$1" "$tools/bin/$(basename "$1")"
+}
+
+go_tool() {
+  local dir
+  dir=$(tool_dir "$@")
+  if [[ ! -x $dir/$1 ]]; then
+    echo "Building $2" >&2
+    GOBIN=$dir CGO_ENABLED=0 go install "$2"
+  fi
+  link_tool "$dir/$1"
+}
+
+python_tool() {
+  local name=$1 dir
+  dir=$(tool_dir "$@")
+  shift
+  if [[ ! -e $dir/installed ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || packages "install $name" python3 python3-venv
+    echo "Installing $*" >&2
+    python3 -m venv --clear "$dir"
+    "$dir/bin/pip" install --quiet --disable-pip-version-check "$@"
+    touch "$dir/installed"
+  fi
+  link_tool "$dir/bin/$name"
+}
+
+run() {
+  packages "build images and run virtual machines" \
+    ca-certificates debian-archive-keyring e2fsprogs erofs-utils kmod mmdebstrap qemu-system-x86 xz-utils
+}
+
+case ${1:-} in
+  path) echo "$tools/bin" ;;
+  packages) packages "${@:2}" ;;
+  go-tool) go_tool "${@:2}" ;;
+  python-tool) python_tool "${@:2}" ;;
+  run) run ;;
+  test)
+    run
+    go_tool gotestsum gotest.tools/gotestsum@v1.13.0
+    go_tool aws-lambda-rie \
+      github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
+    python_tool moto_server 'moto[dynamodb,s3]==5.1.22' 'flask>=3,<4' 'flask-cors>=6,<7'
+    ;;
+  lint)
+    packages "lint shell scripts" shellcheck
+    go_tool actionlint github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+    if [[ $(golangci-lint version --short 2>/dev/null) != "$golangci_version" ]]; then
+      go_tool golangci-lint "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_version"
+    fi
+    ;;
+  *)
+    sed -n '5,9s/^# *//p' "$0" >&2
+    exit 2
+    ;;
+esac
