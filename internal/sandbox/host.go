@@ -1,0 +1,67 @@
+package sandbox
+
+import (
+	"slices"
+	"time"
+)
+
+// Resources are what VMs reserve on a host.
+type Resources struct {
+	VCPU      int `json:"vcpu"`
+	MemoryMiB int `json:"memory_mib"`
+}
+
+// Plus returns r with room for one more VM.
+func (r Resources) Plus(shape Shape) Resources {
+	return Resources{r.VCPU + shape.VCPU, r.MemoryMiB + shape.MemoryMiB}
+}
+
+// Within says whether r fits in limit.
+func (r Resources) Within(limit Resources) bool {
+	return r.VCPU <= limit.VCPU && r.MemoryMiB <= limit.MemoryMiB
+}
+
+// PoolCount counts one host's members of a warm pool.
+type PoolCount struct {
+	Warming int `json:"warming"`
+	Ready   int `json:"ready"`
+	// Claimed counts the sandboxes on the host that began as members.
+	Claimed int `json:"claimed"`
+}
+
+// Host is the record of one machine. The host writes all but Lost and Cordoned.
+type Host struct {
+	// ID is a UUID that lasts as long as the host's state directory.
+	ID       string `json:"id"`
+	URL      string `json:"url"`
+	QueueURL string `json:"queue_url"`
+	// Compat lists the memory snapshots that it can restore; it makes the first kind.
+	Compat   []Compat  `json:"compat"`
+	Capacity Resources `json:"capacity"`
+	// Reserved leaves out warm members, which give way to sandboxes.
+	Reserved  Resources `json:"reserved"`
+	Sandboxes int       `json:"sandboxes"`
+	// Images are the digests of images that it probably has in its cache.
+	Images []string `json:"images,omitempty"`
+	// Warm is keyed by Variant.
+	Warm map[string]PoolCount `json:"warm,omitempty"`
+
+	LeaseUntil time.Time `json:"lease_until"`
+	// Lost is set by the reconciler once the lease has lapsed, and cleared by a renewal.
+	Lost bool `json:"lost,omitempty"`
+	// Closing says that the host is shutting down.
+	Closing   bool      `json:"closing,omitempty"`
+	Cordoned  bool      `json:"cordoned,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+}
+
+// Alive says whether the host holds its lease.
+func (h *Host) Alive(now time.Time) bool { return !h.Lost && h.LeaseUntil.After(now) }
+
+// Open says whether the host takes new VMs.
+func (h *Host) Open(now time.Time) bool { return h.Alive(now) && !h.Closing && !h.Cordoned }
+
+// CanRestore says whether the host can start a VM from saved, which may be nil.
+func (h *Host) CanRestore(saved *Saved) bool {
+	return saved == nil || saved.DiskOnly() || slices.Contains(h.Compat, *saved.Memory)
+}

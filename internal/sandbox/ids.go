@@ -1,0 +1,40 @@
+package sandbox
+
+import (
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// Prefixes of ids.
+const (
+	SandboxPrefix   = "sbx_"
+	OperationPrefix = "op_"
+	SnapshotPrefix  = "snap_"
+	OrgPrefix       = "org_"
+)
+
+// NewID returns prefix and a UUIDv7, so that ids sort by age.
+func NewID(prefix string) string {
+	return prefix + uuid.Must(uuid.NewV7()).String()
+}
+
+// CheckID refuses an id that is not prefix and a dashed, lower-case UUID.
+func CheckID(field, prefix, id string) error {
+	rest, ok := strings.CutPrefix(id, prefix)
+	if parsed, err := uuid.Parse(rest); !ok || err != nil || parsed.String() != rest {
+		return Invalid(field, "must be %q followed by a UUID", prefix)
+	}
+	return nil
+}
+
+// ShortID is a sandbox's id as 32 hex digits, which fit in a host name.
+func ShortID(id string) string {
+	return strings.ReplaceAll(strings.TrimPrefix(id, SandboxPrefix), "-", "")
+}
+
+// LongID takes a sandbox's id in either form and returns the usual one.
+func LongID(id string) (string, bool) {
+	parsed, err := uuid.Parse(strings.TrimPrefix(id, SandboxPrefix))
+	return SandboxPrefix + parsed.String(), err == nil
+}

@@ -1,0 +1,113 @@
+package sandbox
+
+import "time"
+
+// Action is what an operation is asked to do.
+type Action string
+
+// The actions.
+const (
+	Create     Action = "create"
+	Pause      Action = "pause"
+	Resume     Action = "resume"
+	Suspend    Action = "suspend"
+	Restore    Action = "restore"
+	Wake       Action = "wake"
+	Stop       Action = "stop"
+	Kill       Action = "kill"
+	Start      Action = "start"
+	Update     Action = "update"
+	Checkpoint Action = "checkpoint"
+	Fork       Action = "fork"
+	Rollback   Action = "rollback"
+	Migrate    Action = "migrate" // through S3 to another host
+	Delete     Action = "delete"
+)
+
+// OperationState is how far an operation has come.
+type OperationState string
+
+// An operation goes from queued to running, perhaps back, and ends in one of the rest.
+const (
+	OpQueued    OperationState = "queued"
+	OpRunning   OperationState = "running"
+	OpSucceeded OperationState = "succeeded"
+	OpFailed    OperationState = "failed"
+	OpCanceled  OperationState = "canceled"
+	OpExpired   OperationState = "expired"
+)
+
+// Operation is one accepted request to change a sandbox. Callers fill in Action
+// and its arguments; Enqueue fills in the rest.
+type Operation struct {
+	Action Action `json:"action"`
+	// Patch is Update's argument.
+	Patch *Patch `json:"patch,omitempty"`
+	// Snapshot is the record that Checkpoint and Fork complete.
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
+	// Children are Fork's new sandboxes, which wait for Snapshot.
+	Children []string `json:"children,omitempty"`
+	// Target and Restart are Rollback's arguments.
+	Target  *Saved `json:"target,omitempty"`
+	Restart bool   `json:"restart,omitempty"`
+	// RequestID is that of the request that asked for it, for logs.
+	RequestID string `json:"request_id,omitempty"`
+
+	ID      string         `json:"id"`
+	Org     string         `json:"org"`
+	Sandbox string         `json:"sandbox"`
+	Seq     int64          `json:"seq"`
+	State   OperationState `json:"state"`
+	// Relaunch says that Rollback or Migrate has only the new VM left to start.
+	Relaunch bool `json:"relaunch,omitempty"`
+	// RefusedBy are the last hosts that handed the operation back.
+	RefusedBy []string `json:"refused_by,omitempty"`
+	// WaitingSince is when it first needed a host and had none.
+	WaitingSince time.Time `json:"waiting_since,omitzero"`
+
+	Error *Error `json:"error,omitempty"`
+	// Outcome is the sandbox's state when the operation ended.
+	Outcome State   `json:"outcome,omitempty"`
+	Events  []Event `json:"events,omitempty"`
+
+	CreatedAt   time.Time `json:"created_at"`
+	StartedAt   time.Time `json:"started_at,omitzero"`
+	CompletedAt time.Time `json:"completed_at,omitzero"`
+}
+
+// Event is one step in an operation's history.
+type Event struct {
+	// Type is created, claimed, requeued, completed, failed, canceled or expired.
+	Type string    `json:"type"`
+	At   time.Time `json:"at"`
+}
+
+// Patch changes settings. A nil field stays as it is.
+type Patch struct {
+	Metadata *Metadata `json:"metadata,omitempty"`
+	// Shape's zero fields stay as they are.
+	Shape *Shape `json:"shape,omitempty"`
+	// Network, Idle and Periodic can be changed to nil, hence the flags.
+	SetNetwork  bool           `json:"set_network,omitempty"`
+	Network     *NetworkPolicy `json:"network,omitempty"`
+	SetIdle     bool           `json:"set_idle,omitempty"`
+	Idle        *IdlePolicy    `json:"idle,omitempty"`
+	SetPeriodic bool           `json:"set_periodic,omitempty"`
+	Periodic    *Periodic      `json:"periodic,omitempty"`
+}
+
+// Done says whether the operation has ended.
+func (o *Operation) Done() bool { return o.State != OpQueued && o.State != OpRunning }
+
+// UpdatedAt is the time of the last event.
+func (o *Operation) UpdatedAt() time.Time { return o.Events[len(o.Events)-1].At }
+
+// maxEvents keeps an operation that bounces between full hosts small.
+const maxEvents = 32
+
+func (o *Operation) enter(state OperationState, event string, now time.Time) {
+	o.State = state
+	if len(o.Events) < maxEvents || o.Done() {
+		o.Events = append(o.Events, Event{event, now})
+	}
+}

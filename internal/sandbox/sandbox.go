@@ -1,0 +1,194 @@
+// Package sandbox holds the states, transitions, policies, ids and limits of
+// the service. It does no I/O: time comes in as an argument, and changes go out
+// as values for the store to write.
+package sandbox
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// State is where a sandbox stands.
+type State string
+
+// The states that a record holds. A sandbox leaves one only when an operation ends.
+const (
+	Creating  State = "creating"  // has never run
+	Running   State = "running"   // a VM on Host
+	Paused    State = "paused"    // a frozen VM on Host
+	Suspended State = "suspended" // memory and disk are in S3
+	Stopped   State = "stopped"   // the disk is in S3
+	Failed    State = "failed"    // see Failure; Saved is the last state that reached S3
+	Deleted   State = "deleted"   // kept only so that late messages find something
+)
+
+// The states that Shown reports while an operation is under way.
+const (
+	Starting   State = "starting"
+	Pausing    State = "pausing"
+	Resuming   State = "resuming"
+	Suspending State = "suspending"
+	Restoring  State = "restoring"
+	Stopping   State = "stopping"
+	Migrating  State = "migrating"
+	Deleting   State = "deleting"
+)
+
+// Shape is the size of a VM.
+type Shape struct {
+	VCPU      int `json:"vcpu,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty"`
+}
+
+// Metadata holds JSON strings, integers and booleans, undecoded so that large
+// integers stay exact.
+type Metadata map[string]json.RawMessage
+
+// Sandbox is the record of one computer.
+type Sandbox struct {
+	ID       string            `json:"id"`
+	Org      string            `json:"org"`
+	Name     string            `json:"name,omitempty"`
+	Metadata Metadata          `json:"metadata,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+
+	// Template is the reference that the caller gave; Image is what it named then.
+	Template string `json:"template"`
+	Image    Image  `json:"image"`
+	// Requested is Shape before defaults.
+	Requested Shape          `json:"requested"`
+	Shape     Shape          `json:"shape"`
+	Network   *NetworkPolicy `json:"network,omitempty"`
+	Ingress   Ingress        `json:"ingress"`
+	Timers
+
+	State   State  `json:"state"`
+	Failure *Error `json:"failure,omitempty"`
+	// VMM is the name of the monitor that last ran it.
+	VMM string `json:"vmm,omitempty"`
+	// Boot rises whenever the guest's processes are gone for good. A session
+	// that was made under another value is over.
+	Boot int64 `json:"boot"`
+
+	// Host is where the VM is, or is to be started. A lost host stays named, so
+	// that it can take the sandbox up again if it returns.
+	Host     string `json:"host,omitempty"`
+	HostLost bool   `json:"host_lost,omitempty"`
+	// WasPaused is the state to return to if a lost host does.
+	WasPaused bool `json:"was_paused,omitempty"`
+	// LastHost probably still has Saved in its cache.
+	LastHost string `json:"last_host,omitempty"`
+	// Epoch rises whenever Host is set or cleared. A VM belongs to one epoch.
+	Epoch int64 `json:"epoch"`
+
+	// Source is the id of a snapshot to start from that is not ready yet.
+	Source string `json:"source,omitempty"`
+	// Saved is the newest state in S3: what a wake or a start uses.
+	Saved *Saved `json:"saved,omitempty"`
+	// Parent is the manifest that the VM's next snapshot is compared with.
+	Parent string `json:"parent,omitempty"`
+
+	// Line holds the unfinished operations, in the order in which they run.
+	Line    []Operation `json:"line,omitempty"`
+	LastSeq int64       `json:"last_seq"`
+
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+
+	// Finished and Retired are what this change ended. The store writes them
+	// with the sandbox; they are empty when it is read.
+	Finished []Operation `json:"-"`
+	Retired  []Snapshot  `json:"-"`
+}
+
+// Placed says whether a live host is in charge of the sandbox.
+func (s *Sandbox) Placed() bool { return s.Host != "" && !s.HostLost }
+
+// Head returns the operation whose turn it is, or nil.
+func (s *Sandbox) Head() *Operation {
+	if len(s.Line) == 0 {
+		return nil
+	}
+	return &s.Line[0]
+}
+
+// Doomed says whether the sandbox is deleted, or will be.
+func (s *Sandbox) Doomed() bool {
+	return s.State == Deleted || slices.ContainsFunc(s.Line, func(op Operation) bool { return op.Action == Delete })
+}
+
+// Shown is the state to report: State, or the one between it and the next.
+func (s *Sandbox) Shown() State {
+	head := s.Head()
+	if head == nil {
+		return s.State
+	}
+	if head.Action == Migrate {
+		return Migrating
+	}
+	switch work, _ := s.Plan(*head); work {
+	case WorkRestore:
+		if s.State != Creating {
+			return Restoring
+		}
+	case WorkBoot:
+		return Starting
+	case WorkPause:
+		return Pausing
+	case WorkResume:
+		return Resuming
+	case WorkSuspend:
+		return Suspending
+	case WorkStop, WorkRollback:
+		return Stopping
+	case WorkDelete:
+		return Deleting
+	}
+	return s.State
+}
+
+// Heading is the state that the sandbox will have if its whole line succeeds.
+func (s *Sandbox) Heading() State {
+	future := Sandbox{State: s.State, Saved: s.Saved}
+	for _, op := range s.Line {
+		work, _ := future.Plan(op)
+		switch {
+		case work == WorkNone, op.Action == Migrate && future.State == Running:
+		case work == WorkRestore, work == WorkBoot, work == WorkResume, work == WorkRollback && op.Restart:
+			future.State = Running
+		case work == WorkPause:
+			future.State = Paused
+		case work == WorkSuspend:
+			future.State = Suspended
+		case work == WorkStop:
+			future.State = Stopped
+		case work == WorkRollback:
+			future.State = op.Target.restingState()
+		case work == WorkDelete:
+			return Deleted
+		}
+	}
+	return future.State
+}
+
+// Pins are the objects in S3 that the sandbox needs.
+func (s *Sandbox) Pins() []string {
+	if s.State == Deleted {
+		return nil
+	}
+	pins := s.Image.Blobs()
+	if s.Parent != "" {
+		pins = append(pins, s.Parent)
+	}
+	if s.Saved != nil {
+		pins = append(pins, s.Saved.Manifest)
+	}
+	for _, op := range s.Line {
+		if op.Target != nil {
+			pins = append(pins, op.Target.Manifest)
+		}
+	}
+	return pins
+}

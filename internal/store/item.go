@@ -1,0 +1,149 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/feature/dynamodb/attributevalue"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"github.com/klauspost/compress/zstd"
+
+	"sandbar/internal/sandbox"
+)
+
+const (
+	formatVersion = 1
+	// Larger documents are compressed: a write costs a unit for each KiB, and
+	// JSON's escapes could push a large command past the item limit.
+	maxPlainBytes = 4 << 10
+	// maxStoredBytes leaves room for the other attributes in DynamoDB's 400 KB.
+	maxStoredBytes = 380_000
+	// shards is how many partitions share a set that many requests write to.
+	shards = 16
+)
+
+// Neither constructor can fail with these options.
+var (
+	compressor, _   = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<18))
+	decompressor, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+)
+
+// Key locates an item.
+type Key struct {
+	Partition, Sort string
+}
+
+// Single is the key of a record that has a partition to itself.
+func Single(kind, id string) Key { return Key{kind + "#" + id, "-"} }
+
+// Sharded is the key of a member of a large set; see Query.Sharded.
+func Sharded(set, id string) Key { return Key{shardName(set, shardOf(id)), id} }
+
+// Kind returns the part of the partition key before the first "#".
+func (k Key) Kind() string {
+	kind, _, _ := strings.Cut(k.Partition, "#")
+	return kind
+}
+
+func shardName(set string, shard int) string { return set + "#" + strconv.Itoa(shard) }
+
+func shardOf(id string) int {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(id))
+	return int(hash.Sum32() % shards)
+}
+
+func (k Key) attributes() map[string]types.AttributeValue {
+	return map[string]types.AttributeValue{PartitionKey: text(k.Partition), SortKey: text(k.Sort)}
+}
+
+func text(value string) types.AttributeValue { return &types.AttributeValueMemberS{Value: value} }
+
+type item struct {
+	Partition  string `dynamodbav:"pk"`
+	Sort       string `dynamodbav:"sk"`
+	Version    int    `dynamodbav:"v"`
+	Revision   string `dynamodbav:"rev"`
+	Plain      string `dynamodbav:"doc,omitempty"`
+	Compressed []byte `dynamodbav:"doc_zstd,omitempty"`
+	DueShard   string `dynamodbav:"due_pk,omitempty"`
+	DueOrder   string `dynamodbav:"due_sk,omitempty"`
+	Expires    int64  `dynamodbav:"expires,omitempty"`
+}
+
+func newItem(key Key, record any, due, expires time.Time) (*item, error) {
+	document, err := json.Marshal(record)
+	if err != nil {
+		return nil, fmt.Errorf("encode %s: %w", key.Partition, err)
+	}
+	made := &item{Partition: key.Partition, Sort: key.Sort, Version: formatVersion}
+	if len(document) <= maxPlainBytes {
+		made.Plain = string(document)
+	} else if made.Compressed = compressor.EncodeAll(document, nil); len(made.Compressed) > maxStoredBytes {
+		return nil, sandbox.Errorf(sandbox.CodeInvalid, "the %s would take %d bytes to store; the limit is %d",
+			key.Kind(), len(made.Compressed), maxStoredBytes)
+	}
+	if !due.IsZero() {
+		made.DueShard = shardName(DueIndex, shardOf(key.Partition+key.Sort))
+		made.DueOrder = dueOrder(due) + "#" + key.Partition + "#" + key.Sort
+	}
+	if !expires.IsZero() {
+		made.Expires = expires.Unix()
+	}
+	return made, nil
+}
+
+func dueOrder(at time.Time) string { return fmt.Sprintf("%015d", max(0, at.UnixMilli())) }
+
+func (i *item) key() Key { return Key{i.Partition, i.Sort} }
+
+// live is false also for an item that DynamoDB's TTL has not yet got round to.
+func (i *item) live() bool { return i != nil && (i.Expires == 0 || i.Expires > time.Now().Unix()) }
+
+func decode[T any](from *item) (*T, error) {
+	if from.Version != formatVersion {
+		return nil, fmt.Errorf("read %s: its format is version %d, and this release knows %d", from.Partition, from.Version, formatVersion)
+	}
+	document, record := []byte(from.Plain), new(T)
+	var err error
+	if from.Compressed != nil {
+		document, err = decompressor.DecodeAll(from.Compressed, nil)
+	}
+	if err == nil {
+		err = json.Unmarshal(document, record)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("decode %s: %w", from.Partition, err)
+	}
+	return record, nil
+}
+
+// Reader is a Store, or a Tx, which also remembers the revisions that it saw.
+type Reader interface {
+	// read returns nil if there is no item.
+	read(ctx context.Context, key Key) (*item, error)
+}
+
+func (s *Store) read(ctx context.Context, key Key) (*item, error) {
+	reply, err := s.db.GetItem(ctx, &dynamodb.GetItemInput{TableName: s.table, Key: key.attributes(), ConsistentRead: aws.Bool(true)})
+	var found *item
+	if err == nil && len(reply.Item) > 0 {
+		err = attributevalue.UnmarshalMap(reply.Item, &found)
+	}
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("read %s: %w", key.Partition, err))
+	}
+	return found, nil
+}
+
+// unavailable tells the caller to try again, and keeps the cause for the log.
+func unavailable(cause error) error {
+	return fmt.Errorf("%w: %w", sandbox.Errorf(sandbox.CodeUnavailable, "the database did not answer; try again"), cause)
+}

@@ -1,0 +1,115 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"sandbar/internal/sandbox"
+)
+
+// Kind describes how records of one type are stored. Only Name and Key are required.
+type Kind[T any] struct {
+	// Name is what a not-found error calls a record.
+	Name string
+	Key  func(*T) Key
+	// Due is when the reconciler should look at the record; zero is never.
+	Due func(*T) time.Time
+	// Expires is when the record reads as absent; zero is never.
+	Expires func(*T) time.Time
+	// Pins gives the organization and the S3 objects that the record keeps from
+	// collection. Dropping one leaves a Dropped record.
+	Pins func(*T) (org string, refs []string)
+	// Links are keys of items that exist exactly as long as the record lists
+	// them, so that it can be found by another order; see Store.Links.
+	Links func(*T) []Key
+	// Derive adds the writes that follow from a change. Either record may be nil.
+	Derive func(ctx context.Context, tx *Tx, before, after *T) error
+}
+
+// Find returns the record at key, or nil.
+func (k *Kind[T]) Find(ctx context.Context, from Reader, key Key) (*T, error) {
+	found, err := from.read(ctx, key)
+	if err != nil || !found.live() {
+		return nil, err
+	}
+	return decode[T](found)
+}
+
+// Get is Find, but its error for an absent record is a CodeNotFound that names id.
+func (k *Kind[T]) Get(ctx context.Context, from Reader, key Key, id string) (*T, error) {
+	record, err := k.Find(ctx, from, key)
+	if err == nil && record == nil {
+		return nil, sandbox.NotFound(k.Name, id)
+	}
+	return record, err
+}
+
+// Put writes record when tx commits, as it is then. If tx has read its key, the
+// item must be unchanged; if not, there must be no item.
+func (k *Kind[T]) Put(tx *Tx, record *T) {
+	key := k.Key(record)
+	tx.stage(key, func(ctx context.Context) error { return k.change(ctx, tx, key, record) })
+}
+
+// Delete removes the record at key, which tx must have read, when tx commits.
+func (k *Kind[T]) Delete(tx *Tx, key Key) {
+	tx.stage(key, func(ctx context.Context) error { return k.change(ctx, tx, key, nil) })
+}
+
+// Overwrite is Put with no condition, for a record that has one writer or that
+// another record in tx guards.
+func (k *Kind[T]) Overwrite(tx *Tx, record *T) {
+	tx.blind[k.Key(record)] = true
+	k.Put(tx, record)
+}
+
+func (k *Kind[T]) change(ctx context.Context, tx *Tx, key Key, after *T) (err error) {
+	var before *T
+	if seen := tx.seen[key]; seen.live() {
+		if before, err = decode[T](seen); err != nil {
+			return err
+		}
+	}
+	return k.replace(ctx, tx, key, before, after)
+}
+
+func (k *Kind[T]) replace(ctx context.Context, tx *Tx, key Key, before, after *T) (err error) {
+	var written *item
+	if after != nil {
+		if written, err = newItem(key, after, call(k.Due, after), call(k.Expires, after)); err != nil {
+			return err
+		}
+	}
+	tx.writes[key] = written
+	oldLinks, newLinks := call(k.Links, before), call(k.Links, after)
+	for _, link := range without(oldLinks, newLinks) {
+		tx.blind[link], tx.writes[link] = true, nil
+	}
+	for _, link := range without(newLinks, oldLinks) {
+		tx.blind[link], tx.writes[link] = true, &item{Partition: link.Partition, Sort: link.Sort, Version: formatVersion}
+	}
+	if k.Pins != nil && before != nil {
+		org, dropped := k.Pins(before)
+		if after != nil {
+			_, kept := k.Pins(after)
+			dropped = without(dropped, kept)
+		}
+		tx.drop(org, dropped)
+	}
+	if k.Derive == nil {
+		return nil
+	}
+	return k.Derive(ctx, tx, before, after)
+}
+
+func call[T, R any](optional func(*T) R, record *T) (result R) {
+	if optional == nil || record == nil {
+		return result
+	}
+	return optional(record)
+}
+
+func without[T comparable](all, some []T) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(each T) bool { return slices.Contains(some, each) })
+}

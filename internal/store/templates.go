@@ -1,0 +1,58 @@
+package store
+
+import "sandbar/internal/sandbox"
+
+// TemplatesOf selects an organization's templates, by name.
+func TemplatesOf(org string) Query { return Query{Partition: "templates#" + org} }
+
+// TemplateKey locates a template.
+func TemplateKey(org, name string) Key { return Key{TemplatesOf(org).Partition, name} }
+
+// Templates holds names, tags and defaults.
+var Templates = &Kind[sandbox.Template]{
+	Name: "template",
+	Key:  func(t *sandbox.Template) Key { return TemplateKey(t.Org, t.Name) },
+}
+
+// ReleasesOf selects a template's releases, by digest.
+func ReleasesOf(org, name string) Query { return Query{Partition: "releases#" + org + "#" + name} }
+
+// ReleaseKey locates a release.
+func ReleaseKey(org, name, digest string) Key { return Key{ReleasesOf(org, name).Partition, digest} }
+
+// Releases holds the builds of templates.
+var Releases = &Kind[sandbox.Release]{
+	Name: "release",
+	Key:  func(r *sandbox.Release) Key { return ReleaseKey(r.Image.Owner, r.Template, r.Image.Digest) },
+	Pins: func(r *sandbox.Release) (string, []string) { return r.Image.Owner, r.Image.Blobs() },
+}
+
+// BootSnapshotsOf selects the boot snapshots that an organization owns, by image digest.
+func BootSnapshotsOf(owner string) Query { return Query{Partition: "boot-snapshots#" + owner} }
+
+// BootSnapshotKey locates a boot snapshot.
+func BootSnapshotKey(owner, digest string, shape sandbox.Shape, compat sandbox.Compat) Key {
+	return Key{BootSnapshotsOf(owner).Partition, sandbox.Variant(digest, shape) + "/" + compat.String()}
+}
+
+// BootSnapshots holds what hosts restore to create sandboxes.
+var BootSnapshots = &Kind[sandbox.BootSnapshot]{
+	Name: "boot snapshot",
+	Key: func(b *sandbox.BootSnapshot) Key {
+		return BootSnapshotKey(b.Owner, b.Digest, b.Saved.Shape, *b.Saved.Memory)
+	},
+	Pins: func(b *sandbox.BootSnapshot) (string, []string) { return b.Owner, []string{b.Saved.Manifest} },
+}
+
+// AllWarmPools selects the warm pools.
+var AllWarmPools = Query{Partition: "warm-pools"}
+
+// WarmPoolKey locates a warm pool.
+func WarmPoolKey(id string) Key { return Key{AllWarmPools.Partition, id} }
+
+// WarmPools holds what the operator wants kept warm.
+var WarmPools = &Kind[sandbox.WarmPool]{
+	Name: "warm pool",
+	Key:  func(p *sandbox.WarmPool) Key { return WarmPoolKey(p.ID) },
+	Pins: func(p *sandbox.WarmPool) (string, []string) { return p.Image.Owner, p.Image.Blobs() },
+}
