@@ -1,0 +1,150 @@
+// Package cache keeps snapshots and blobs on a host's disk, as sparse read-only
+// files that may be hard-linked into jails.
+package cache
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"sandbar/internal/snapshot"
+)
+
+// Cache is safe for concurrent use, by one process.
+type Cache struct {
+	store    *snapshot.Store
+	dir      string
+	maxBytes int64
+
+	mu    sync.Mutex
+	slots map[key]*slot
+	trash []string // directories for unlock to remove
+}
+
+// Entry is a blob's file, which stays until Release.
+type Entry struct {
+	Path    string
+	release func()
+}
+
+// Release lets the cache evict the file. It may be repeated.
+func (e *Entry) Release() { e.release() }
+
+// Snapshot is a snapshot's files, which stay until Release. State and Memory
+// are empty if it is disk-only or came from Cache.Disk.
+type Snapshot struct {
+	State, Memory, Disk string
+	Manifest            *snapshot.Manifest
+	release             func()
+}
+
+// Release lets the cache evict the files. It may be repeated.
+func (s *Snapshot) Release() { s.release() }
+
+// Open takes over dir, keeping the entries that an earlier process left and
+// removing everything else in it. Entries that nobody holds take at most
+// maxBytes of disk.
+func Open(dir string, store *snapshot.Store, maxBytes int64) (*Cache, error) {
+	// Files are never synced, which would slow every suspend and wake, so they
+	// are trusted only until the machine restarts.
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, fmt.Errorf("open cache %s: %w", dir, err)
+	}
+	c := &Cache{
+		store:    store,
+		dir:      filepath.Join(dir, strings.TrimSpace(string(boot))),
+		maxBytes: maxBytes,
+		slots:    map[key]*slot{},
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if err := c.load(); err != nil {
+		return nil, fmt.Errorf("open cache %s: %w", dir, err)
+	}
+	c.evict(maxBytes)
+	return c, nil
+}
+
+// Blob returns a blob's file, downloading it if need be.
+func (c *Cache) Blob(ctx context.Context, ref string) (*Entry, error) {
+	if err := checkKind(ref, snapshot.KindBlob); err != nil {
+		return nil, err
+	}
+	k := key{ref: ref}
+	_, release, err := c.acquire(ctx, k)
+	if err != nil {
+		return nil, err
+	}
+	return &Entry{Path: c.path(k, snapshot.Content), release: release}, nil
+}
+
+// Snapshot returns all of a snapshot's files, downloading the blocks that no
+// related snapshot here has. The blobs that it needs are fetched with Blob.
+func (c *Cache) Snapshot(ctx context.Context, ref string) (*Snapshot, error) {
+	return c.snapshot(ctx, key{ref: ref}, true)
+}
+
+// Disk is Snapshot for the disk alone: it needs no block of state or memory.
+func (c *Cache) Disk(ctx context.Context, ref string) (*Snapshot, error) {
+	return c.snapshot(ctx, key{ref: ref, diskOnly: !c.Has(ref)}, false)
+}
+
+func (c *Cache) snapshot(ctx context.Context, k key, withMemory bool) (*Snapshot, error) {
+	if err := checkKind(k.ref, snapshot.KindManifest); err != nil {
+		return nil, err
+	}
+	m, release, err := c.acquire(ctx, k)
+	if err != nil {
+		return nil, err
+	}
+	s := &Snapshot{Disk: c.path(k, snapshot.Disk), Manifest: m, release: release}
+	if withMemory && m.HasMemory() {
+		s.State, s.Memory = c.path(k, snapshot.State), c.path(k, snapshot.Memory)
+	}
+	return s, nil
+}
+
+// Has reports whether all of a snapshot or blob is here.
+func (c *Cache) Has(ref string) bool {
+	c.mu.Lock()
+	defer c.unlock()
+	s := c.slots[key{ref: ref}]
+	return s != nil && c.present(s)
+}
+
+// Forget removes a snapshot or blob from this host, once nobody holds it.
+func (c *Cache) Forget(ref string) {
+	c.mu.Lock()
+	defer c.unlock()
+	for _, diskOnly := range []bool{false, true} {
+		if s := c.slots[key{ref, diskOnly}]; s != nil {
+			s.forgotten = true
+		}
+	}
+	c.evict(c.maxBytes)
+}
+
+// Usage returns the bytes of disk that all entries take, held or not.
+func (c *Cache) Usage() int64 {
+	c.mu.Lock()
+	defer c.unlock()
+	var total int64
+	for _, s := range c.slots {
+		if s.stored != nil {
+			total += s.stored.usage
+		}
+	}
+	return total
+}
+
+func checkKind(ref string, want snapshot.Kind) error {
+	_, kind, _, err := snapshot.ParseRef(ref)
+	if err == nil && kind != want {
+		return fmt.Errorf("%s is not among the %s: %w", ref, want, snapshot.ErrInvalid)
+	}
+	return err
+}

@@ -1,0 +1,221 @@
+package snapshot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+const (
+	// BlockSize is the unit in which files are compared and stored.
+	BlockSize = 64 << 10
+	// MaxFileSize is the largest file in a snapshot or blob, holes included.
+	MaxFileSize = 1 << 40
+
+	magic           = "SBMF"
+	formatVersion   = 1
+	preambleSize    = 12 // magic, version, length of the header
+	recordSize      = 16 + sha256.Size
+	maxManifestSize = 512 << 20
+	maxFrameSize    = BlockSize + 1024 // zstd stores what it cannot shrink, and adds a few bytes
+)
+
+// Part names one file of a manifest.
+type Part string
+
+// A snapshot has a Disk and, unless it is disk-only, State and Memory. A blob
+// has only Content.
+const (
+	State   Part = "state"
+	Memory  Part = "memory"
+	Disk    Part = "disk"
+	Content Part = "content"
+)
+
+// VMM is what a snapshot's state and memory can be restored on.
+type VMM struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	CPU     string `json:"cpu"`
+}
+
+// Manifest describes a snapshot or a blob completely. It must not be changed.
+type Manifest struct {
+	Ref   string   `json:"ref"`
+	VMM   VMM      `json:"vmm,omitzero"`
+	Blobs []string `json:"blobs,omitempty"` // kernel, initramfs and layers, as given to Save
+	Packs []string `json:"packs,omitempty"`
+	Files []File   `json:"files"`
+}
+
+// File is one part of a manifest.
+type File struct {
+	Part Part  `json:"part"`
+	Size int64 `json:"size"`
+	// DataBlocks counts the blocks that are not all zeros.
+	DataBlocks int `json:"data_blocks"`
+
+	blocks []block // those blocks, by ascending index
+}
+
+type hash = [sha256.Size]byte
+
+type block struct {
+	index uint32
+	place
+	hash hash
+}
+
+// place is where a block's zstd frame lies. pack indexes Manifest.Packs.
+type place struct{ pack, offset, length uint32 }
+
+func (p place) end() int64 { return int64(p.offset) + int64(p.length) }
+
+// extent returns where the block with this index lies in the file.
+func (f *File) extent(index uint32) (offset int64, length int) {
+	offset = int64(index) * BlockSize
+	return offset, int(min(BlockSize, f.Size-offset))
+}
+
+// File returns that part, or nil if the manifest has none.
+func (m *Manifest) File(part Part) *File {
+	for i := range m.Files {
+		if m.Files[i].Part == part {
+			return &m.Files[i]
+		}
+	}
+	return nil
+}
+
+// HasMemory reports whether a VM can be restored from m, not only booted.
+func (m *Manifest) HasMemory() bool { return m.File(Memory) != nil }
+
+// StoredSize is the compressed size of m's distinct blocks: what a host with an
+// empty cache downloads.
+func (m *Manifest) StoredSize() int64 {
+	var size int64
+	seen := map[place]bool{}
+	for _, f := range m.Files {
+		for _, b := range f.blocks {
+			if !seen[b.place] {
+				seen[b.place] = true
+				size += int64(b.length)
+			}
+		}
+	}
+	return size
+}
+
+// Encode returns m as it is stored.
+func (m *Manifest) Encode() ([]byte, error) {
+	header, err := json.Marshal(m)
+	if err != nil {
+		return nil, fmt.Errorf("encode %s: %w", m.Ref, err)
+	}
+	size := preambleSize + len(header) + sha256.Size
+	for _, f := range m.Files {
+		size += len(f.blocks) * recordSize
+	}
+	if size > maxManifestSize {
+		return nil, fmt.Errorf("%s would take %d bytes, the limit is %d: %w", m.Ref, size, maxManifestSize, ErrInvalid)
+	}
+	data := append(make([]byte, 0, size), magic...)
+	data = binary.BigEndian.AppendUint32(data, formatVersion)
+	data = binary.BigEndian.AppendUint32(data, uint32(len(header)))
+	data = append(data, header...)
+	for _, f := range m.Files {
+		for _, b := range f.blocks {
+			for _, n := range [...]uint32{b.index, b.pack, b.offset, b.length} {
+				data = binary.BigEndian.AppendUint32(data, n)
+			}
+			data = append(data, b.hash[:]...)
+		}
+	}
+	sum := sha256.Sum256(data)
+	return append(data, sum[:]...), nil
+}
+
+// Decode parses and checks the manifest stored as ref. Its error is a
+// DamageError or wraps ErrNewerVersion.
+func Decode(ref string, data []byte) (*Manifest, error) {
+	if len(data) < preambleSize+sha256.Size || string(data[:4]) != magic {
+		return nil, corrupt(ref, "its %d bytes are not a manifest", len(data))
+	}
+	// Every version ends in this checksum, so damage is not taken for novelty.
+	data, trailer := data[:len(data)-sha256.Size], data[len(data)-sha256.Size:]
+	if sum := sha256.Sum256(data); !bytes.Equal(sum[:], trailer) {
+		return nil, corrupt(ref, "its checksum does not match")
+	}
+	if version := binary.BigEndian.Uint32(data[4:]); version > formatVersion {
+		return nil, fmt.Errorf("%s is %w (version %d, this release reads %d)", ref, ErrNewerVersion, version, formatVersion)
+	}
+	m, err := parse(data[preambleSize:], int64(binary.BigEndian.Uint32(data[8:])))
+	if err == nil {
+		err = m.validate(ref)
+	}
+	if err != nil {
+		return nil, corrupt(ref, "%v", err)
+	}
+	return m, nil
+}
+
+func parse(data []byte, headerSize int64) (*Manifest, error) {
+	if headerSize > int64(len(data)) {
+		return nil, errors.New("its header is cut short")
+	}
+	m := new(Manifest)
+	if err := json.Unmarshal(data[:headerSize], m); err != nil {
+		return nil, err
+	}
+	data = data[headerSize:]
+	for i := range m.Files {
+		f := &m.Files[i]
+		if f.DataBlocks < 0 || f.DataBlocks > len(data)/recordSize {
+			return nil, fmt.Errorf("%s lacks some of its %d blocks", f.Part, f.DataBlocks)
+		}
+		f.blocks = make([]block, f.DataBlocks)
+		for j := range f.blocks {
+			word := func(n int) uint32 { return binary.BigEndian.Uint32(data[4*n:]) }
+			f.blocks[j] = block{word(0), place{word(1), word(2), word(3)}, hash(data[16:recordSize])}
+			data = data[recordSize:]
+		}
+	}
+	if len(data) > 0 {
+		return nil, fmt.Errorf("%d bytes follow its last block", len(data))
+	}
+	return m, nil
+}
+
+func (m *Manifest) validate(ref string) error {
+	if m.Ref != ref {
+		return fmt.Errorf("it describes %q", m.Ref)
+	}
+	owner, kind, _ := split(ref)
+	if err := errors.Join(checkUsable(owner, KindBlob, m.Blobs...), checkUsable(owner, kindPack, m.Packs...)); err != nil {
+		return err
+	}
+	var parts []Part
+	for _, f := range m.Files {
+		parts = append(parts, f.Part)
+		if f.Size < 0 || f.Size > MaxFileSize {
+			return fmt.Errorf("%s has %d bytes", f.Part, f.Size)
+		}
+		for i, b := range f.blocks {
+			ordered := i == 0 || f.blocks[i-1].index < b.index
+			inFile := int64(b.index)*BlockSize < f.Size
+			inPack := int64(b.pack) < int64(len(m.Packs)) && b.length > 0 && b.length <= maxFrameSize
+			if !ordered || !inFile || !inPack {
+				return fmt.Errorf("block %d of %s is out of order or out of bounds", b.index, f.Part)
+			}
+		}
+	}
+	has := func(want ...Part) bool { return slices.Equal(parts, want) }
+	if kind == KindBlob && has(Content) || kind == KindManifest && (has(Disk) || has(State, Memory, Disk)) {
+		return nil
+	}
+	return fmt.Errorf("it has the parts %q", parts)
+}

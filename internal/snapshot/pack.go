@@ -1,0 +1,254 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sync/errgroup"
+
+	"sandbar/internal/sparse"
+)
+
+const (
+	packSize = 8 << 20
+	// batchBlocks neighbours stay together in a pack, so one range fetches them.
+	batchBlocks = 16
+)
+
+var encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
+	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+		zstd.WithWindowSize(BlockSize), zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), 4*parallelism)))
+})
+
+// source is a file to store. If base is set, the file equals it outside changed.
+type source struct {
+	part    Part
+	path    string
+	base    *File
+	changed []sparse.Range
+}
+
+// packer gathers one manifest's new blocks into packs.
+type packer struct {
+	store *Store
+	owner string
+
+	mu sync.Mutex
+	// places has every block that needs no further upload. The place is zero
+	// while the batch that met the block first is still compressing it.
+	places   map[hash]place
+	packs    []string // the parent's, then the new ones that are closed
+	open     []byte
+	uploaded int64
+}
+
+// pack uploads the sources' new blocks and fills in m's Files and Packs.
+func (s *Store) pack(ctx context.Context, m, parent *Manifest, sources []source) (uploaded int64, err error) {
+	owner, _, _ := split(m.Ref)
+	p := &packer{store: s, owner: owner, places: map[hash]place{}, packs: slices.Clone(parent.Packs)}
+	for _, f := range parent.Files {
+		for _, b := range f.blocks {
+			p.places[b.hash] = b.place
+		}
+	}
+	for _, src := range sources {
+		file, err := p.addFile(ctx, src)
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", src.part, err)
+		}
+		m.Files = append(m.Files, file)
+	}
+	if len(p.open) > 0 {
+		name, data := p.closePack()
+		if err := s.put(ctx, name, data); err != nil {
+			return 0, err
+		}
+	}
+	p.resolve(m)
+	return p.uploaded, nil
+}
+
+// resolve gives m's blocks their places, and names only the packs in use.
+func (p *packer) resolve(m *Manifest) {
+	renumbered := map[uint32]uint32{}
+	for _, f := range m.Files {
+		for i := range f.blocks {
+			at := p.places[f.blocks[i].hash]
+			if _, ok := renumbered[at.pack]; !ok {
+				renumbered[at.pack] = uint32(len(m.Packs))
+				m.Packs = append(m.Packs, p.packs[at.pack])
+			}
+			at.pack = renumbered[at.pack]
+			f.blocks[i].place = at
+		}
+	}
+}
+
+func (p *packer) addFile(ctx context.Context, src source) (File, error) {
+	f, err := os.Open(src.path)
+	if err != nil {
+		return File{}, err
+	}
+	defer f.Close()
+	file, unread, err := plan(f, src)
+	if err != nil {
+		return File{}, err
+	}
+
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelism)
+	for batch := range slices.Chunk(unread, batchBlocks) {
+		if groupCtx.Err() != nil {
+			break
+		}
+		group.Go(func() error { return p.addBatch(groupCtx, f, &file, batch) })
+	}
+	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
+		return File{}, err
+	}
+
+	nonZero := slices.DeleteFunc(unread, func(b block) bool { return b.hash == hash{} })
+	file.blocks = append(file.blocks, nonZero...)
+	slices.SortFunc(file.blocks, func(a, b block) int { return cmp.Compare(a.index, b.index) })
+	file.DataBlocks = len(file.blocks)
+	return file, nil
+}
+
+// plan returns a File with the blocks known from src.base, and the blocks that
+// must be read: those that may have changed and are not holes.
+func plan(f *os.File, src source) (file File, unread []block, err error) {
+	info, err := f.Stat()
+	if err != nil {
+		return File{}, nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > MaxFileSize {
+		return File{}, nil, fmt.Errorf("%s is not a regular file of at most %d bytes: %w", src.path, int64(MaxFileSize), ErrInvalid)
+	}
+	data, err := sparse.DataRanges(f)
+	if err != nil {
+		return File{}, nil, err
+	}
+	file = File{Part: src.part, Size: info.Size()}
+	indexes := blocksOf(data, file.Size)
+	if src.base != nil && src.base.Size == file.Size {
+		changed := blocksOf(src.changed, file.Size)
+		unchanged := func(index uint32) bool {
+			_, found := slices.BinarySearch(changed, index)
+			return !found
+		}
+		indexes = slices.DeleteFunc(indexes, unchanged)
+		for _, b := range src.base.blocks {
+			if unchanged(b.index) {
+				file.blocks = append(file.blocks, b)
+			}
+		}
+	}
+	unread = make([]block, len(indexes))
+	for i, index := range indexes {
+		unread[i].index = index
+	}
+	return file, unread, nil
+}
+
+// blocksOf returns, in order, the indexes of the blocks that the ranges touch.
+func blocksOf(ranges []sparse.Range, size int64) []uint32 {
+	var indexes []uint32
+	var next int64
+	byOffset := func(a, b sparse.Range) int { return cmp.Compare(a.Offset, b.Offset) }
+	for _, r := range slices.SortedFunc(slices.Values(ranges), byOffset) {
+		end := min(r.Offset+r.Length, size)
+		for next = max(next, r.Offset/BlockSize); next*BlockSize < end; next++ {
+			indexes = append(indexes, uint32(next))
+		}
+	}
+	return indexes
+}
+
+type scratch struct {
+	block  [BlockSize]byte
+	frames [batchBlocks * maxFrameSize]byte
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// addBatch sets the hash of each block that is not all zeros, and stores those
+// that are new.
+func (p *packer) addBatch(ctx context.Context, f *os.File, file *File, batch []block) error {
+	zstdEncoder, err := encoder()
+	if err != nil {
+		return err
+	}
+	if err := p.store.packing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer p.store.packing.Release(1)
+	buffers, _ := scratches.Get().(*scratch)
+	defer scratches.Put(buffers)
+
+	var fresh []block
+	frames := buffers.frames[:0]
+	for i := range batch {
+		offset, length := file.extent(batch[i].index)
+		content := buffers.block[:length]
+		if _, err := f.ReadAt(content, offset); err != nil {
+			return fmt.Errorf("read %s at %d: %w", f.Name(), offset, err)
+		}
+		if sparse.IsZero(content) {
+			continue
+		}
+		batch[i].hash = sha256.Sum256(content)
+		if p.reserve(batch[i].hash) {
+			start := len(frames)
+			frames = zstdEncoder.EncodeAll(content, frames)
+			at := place{offset: uint32(start), length: uint32(len(frames) - start)}
+			fresh = append(fresh, block{hash: batch[i].hash, place: at})
+		}
+	}
+	if name, full := p.appendFrames(fresh, frames); full != nil {
+		return p.store.put(ctx, name, full)
+	}
+	return nil
+}
+
+// reserve reports whether the block is new, in which case the caller must store it.
+func (p *packer) reserve(h hash) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, known := p.places[h]
+	if !known {
+		p.places[h] = place{}
+	}
+	return !known
+}
+
+// appendFrames adds frames to the open pack, and returns that if it is now full.
+func (p *packer) appendFrames(fresh []block, frames []byte) (name string, full []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, b := range fresh {
+		p.places[b.hash] = place{uint32(len(p.packs)), uint32(len(p.open)) + b.offset, b.length}
+	}
+	if len(p.open)+len(frames) > packSize/8 {
+		// One allocation for the rest, where append would make many.
+		p.open = slices.Grow(p.open, packSize+batchBlocks*maxFrameSize-len(p.open))
+	}
+	p.open = append(p.open, frames...)
+	if len(p.open) < packSize {
+		return "", nil
+	}
+	return p.closePack()
+}
+
+func (p *packer) closePack() (name string, data []byte) {
+	name, data = join(p.owner, kindPack, newID()), p.open
+	p.packs, p.open = append(p.packs, name), nil
+	p.uploaded += int64(len(data))
+	return name, data
+}
