@@ -3,7 +3,7 @@
 # that built it, and prints the package list.
 set -eu
 
-rm -f /etc/apt/apt.conf.d/*mmdebstrap /etc/apt/sources.list.d/* /etc/dpkg/dpkg.cfg.d/99mmdebstrap
+rm -f /etc/apt/apt.conf.d/99mmdebstrap /etc/apt/sources.list.d/* /etc/dpkg/dpkg.cfg.d/99mmdebstrap
 rm -f /var/log/dpkg.log /var/log/alternatives.log /var/log/apt/* /var/cache/debconf/*-old /var/lib/dpkg/*-old
 rm -f /etc/resolv.conf /etc/hostname
 : >/etc/resolv.conf

@@ -20,7 +20,7 @@ var finishScript string
 // guestSources is what apt in a guest reads, whichever mirror built its template.
 var guestSources = aptSources("http://deb.debian.org/debian", "http://deb.debian.org/debian-security")
 
-// dpkgOptions hold for the build only. What they leave out is a fifth of the files.
+// dpkgOptions hold for the build only.
 var dpkgOptions = []string{
 	"force-unsafe-io",
 	"path-exclude=/usr/share/doc/*", "path-include=/usr/share/doc/*/copyright",
@@ -84,6 +84,7 @@ func (c *Cache) buildTemplate(ctx context.Context, name string, r recipe, out, w
 func (c *Cache) bootstrap(ctx context.Context, name string, r recipe, work string) error {
 	err := writeFiles(work, map[string]string{
 		"setup.sh": r.setup, "finish.sh": finishScript, "guest.list": guestSources,
+		"dpkg.cfg":   strings.Join(dpkgOptions, "\n") + "\n",
 		"build.list": aptSources(c.settings.Mirror, c.settings.SecurityMirror),
 	})
 	if err != nil {
@@ -94,11 +95,10 @@ func (c *Cache) bootstrap(ctx context.Context, name string, r recipe, work strin
 		"--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
 		"mmdebstrap", "--verbose", "--mode=root", "--variant=apt", "--include=" + strings.Join(r.Packages, ","),
 		`--aptopt=Acquire::Retries "3"`,
+		// Given as --dpkgopt, exclusions would start a slow filter for each essential package.
+		`--extract-hook=cp dpkg.cfg "$1"/etc/dpkg/dpkg.cfg.d/99mmdebstrap`,
 		`--customize-hook=chroot "$1" sh -c "$(cat setup.sh)"`,
 		`--customize-hook=chroot "$1" sh -c "$(cat finish.sh)" finish "$(cat guest.list)" >packages`,
-	}
-	for _, option := range dpkgOptions {
-		args = append(args, "--dpkgopt="+option)
 	}
 	cmd := tool(ctx, "unshare", append(args, suite, "root", "build.list")...)
 	cmd.Dir = work

@@ -16,6 +16,7 @@ packages:
   - netbase
   - nodejs
   - npm
+  - passwd
   - procps
   - python-is-python3
   - python3
