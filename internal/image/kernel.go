@@ -23,6 +23,8 @@ const kernelFormat = 1
 // bootModules are loaded from the initramfs, unless the kernel has them built in.
 var bootModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "ext4", "erofs", "overlay", "inet_diag", "tcp_diag"}
 
+var kernelInputs = []any{kernelFormat, suite, kernelPackage, bootModules}
+
 // Kernel is the guest kernel.
 type Kernel struct {
 	Release string // as "uname -r" prints it
@@ -34,7 +36,7 @@ type Kernel struct {
 
 // Kernel returns Debian's cloud kernel.
 func (c *Cache) Kernel(ctx context.Context) (Kernel, error) {
-	built, err := c.ensure(ctx, "kernel", []any{kernelFormat, suite, kernelPackage, bootModules}, c.buildKernel)
+	built, err := c.ensure(ctx, "kernel", kernelInputs, c.buildKernel)
 	if err != nil {
 		return Kernel{}, err
 	}

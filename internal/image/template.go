@@ -43,8 +43,7 @@ func (c *Cache) Template(ctx context.Context, name string) (Template, error) {
 	if err != nil {
 		return Template{}, err
 	}
-	inputs := []any{templateFormat, suite, recipe.Packages, recipe.setup, finishScript, dpkgOptions}
-	built, err := c.ensure(ctx, name, inputs, func(ctx context.Context, out, work string) error {
+	built, err := c.ensure(ctx, name, recipe.layerInputs(), func(ctx context.Context, out, work string) error {
 		return c.buildTemplate(ctx, name, recipe, out, work)
 	})
 	if err != nil {
@@ -55,6 +54,10 @@ func (c *Cache) Template(ctx context.Context, name string) (Template, error) {
 		Defaults: recipe.Defaults, Name: name,
 		Layers: []File{built.files["layer.erofs"]}, Packages: strings.Fields(packages),
 	}, err
+}
+
+func (r recipe) layerInputs() []any {
+	return []any{templateFormat, suite, r.Packages, r.setup, finishScript, dpkgOptions}
 }
 
 func (c *Cache) buildTemplate(ctx context.Context, name string, r recipe, out, work string) error {
