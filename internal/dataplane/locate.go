@@ -1,0 +1,257 @@
+package dataplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"sandbar/internal/host/access"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+const (
+	// routeAge bounds how long a route is used unchecked. A stale one costs a
+	// hop, or a failed dial.
+	routeAge = 5 * time.Minute
+	// readyWait is how long a request waits for a sandbox to run. It is less
+	// than a load balancer's usual idle timeout.
+	readyWait = 55 * time.Second
+	// adoptWait is how long a request waits for a VM that the record puts on
+	// this host and that the host does not offer, as after its restart.
+	adoptWait = 10 * time.Second
+)
+
+// Target says which sandbox a request is for, and who may use it.
+type Target struct {
+	Sandbox string
+	// Org must own the sandbox. It is empty where Admit checks the caller.
+	Org string
+	// Admit, if set, checks the caller against the record, before anything is
+	// woken and again on the owner.
+	Admit func(*sandbox.Sandbox) error
+	// Source is the kind of activity. Empty is none, and never wakes.
+	Source sandbox.Source
+}
+
+func (t Target) check(record *sandbox.Sandbox) error {
+	if record.State == sandbox.Deleted || t.Org != "" && record.Org != t.Org {
+		return sandbox.NotFound("sandbox", t.Sandbox)
+	}
+	if t.Admit != nil {
+		return t.Admit(record)
+	}
+	return nil
+}
+
+// route leads to a sandbox's owner. From the Lambda it is the load balancer.
+type route struct {
+	url   *url.URL
+	epoch int64
+	at    time.Time
+}
+
+// place is where a guest was found: here, or along a route.
+type place struct {
+	guest *access.Guest
+	route route
+}
+
+func (s *Service) owns(record *sandbox.Sandbox) bool {
+	return s.host != nil && record.Placed() && record.Host == s.host.ID()
+}
+
+func (s *Service) routeTo(ctx context.Context, record *sandbox.Sandbox) (route, error) {
+	address := s.settings.DataURL
+	if s.host != nil {
+		owner, err := s.fleet.Host(ctx, record.Host)
+		if err != nil {
+			return route{}, unavailable(err, "the sandbox's host could not be looked up")
+		}
+		address = owner.URL
+	}
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return route{}, fmt.Errorf("address of host %s: %w", record.Host, err)
+	}
+	found := route{url: parsed, epoch: record.Epoch, at: time.Now()}
+	s.routes.Add(record.ID, found)
+	return found, nil
+}
+
+func (s *Service) read(ctx context.Context, target Target) (*sandbox.Sandbox, error) {
+	record, err := store.Sandboxes.Get(ctx, s.store, store.SandboxKey(target.Sandbox), target.Sandbox)
+	if err != nil {
+		return nil, err
+	}
+	return record, target.check(record)
+}
+
+// acquire checks the caller first, so that a stranger's request is no activity.
+func (s *Service) acquire(target Target, minEpoch int64) (*access.Guest, error) {
+	if s.host == nil {
+		return nil, access.ErrNotHere
+	}
+	peek, err := s.host.Acquire(target.Sandbox, "")
+	if err != nil {
+		return nil, err
+	}
+	if peek.Sandbox.Epoch < minEpoch {
+		// The sandbox has moved on, and this VM is yet to be destroyed.
+		peek.Release()
+		s.host.Ring(target.Sandbox)
+		return nil, access.ErrNotHere
+	}
+	err = target.check(peek.Sandbox)
+	if err == nil && target.Source == "" {
+		return peek, nil
+	}
+	peek.Release()
+	if err != nil {
+		return nil, err
+	}
+	return s.host.Acquire(target.Sandbox, target.Source)
+}
+
+// search is one caller's hunt for a running guest.
+type search struct {
+	Target
+	// minEpoch is what the host that forwarded the request knew.
+	minEpoch int64
+	// fresh passes over the cached route.
+	fresh bool
+	// dormant waits for somebody else to wake a paused or suspended sandbox.
+	dormant bool
+	// settle, if set, ends the search with no place by returning true. It sees
+	// each record that names no other host.
+	settle func(*sandbox.Sandbox) bool
+	// alive, if set, ends the search with its error.
+	alive func(*sandbox.Sandbox) error
+
+	wakeOp       string
+	missingSince time.Time
+}
+
+// locate waits until the guest runs here, or another host is in charge of it.
+func (s *Service) locate(ctx context.Context, find *search) (place, error) {
+	pace := pacer{longest: 2 * time.Second}
+	if !find.dormant {
+		pace.longest = 500 * time.Millisecond
+	}
+	for {
+		changed, stop := s.watch(find.Sandbox)
+		found, again, err := s.look(ctx, find)
+		switch again {
+		case onChange:
+			sleep(ctx, recheck, changed)
+		case soon:
+			pace.wait(ctx, changed)
+		}
+		stop()
+		if ctx.Err() != nil && found.guest == nil {
+			return place{}, context.Cause(ctx)
+		}
+		if again == never {
+			return found, err
+		}
+	}
+}
+
+// retry says when to look again.
+type retry int
+
+const (
+	never retry = iota
+	soon
+	onChange
+)
+
+func (s *Service) look(ctx context.Context, find *search) (place, retry, error) {
+	local, err := s.acquire(find.Target, find.minEpoch)
+	switch {
+	case err == nil:
+		return place{guest: local}, never, nil
+	case errors.Is(err, access.ErrFenced) && !find.dormant:
+		return place{}, never, Explain(err)
+	case !interrupted(err):
+		return place{}, never, err
+	}
+	if cached, ok := s.routes.Get(find.Sandbox); ok && !find.fresh && !errors.Is(err, access.ErrBusy) && time.Since(cached.at) < routeAge {
+		return place{route: cached}, never, nil
+	}
+	find.fresh = true
+	s.routes.Remove(find.Sandbox)
+	record, readErr := s.read(ctx, find.Target)
+	if readErr == nil && find.alive != nil {
+		readErr = find.alive(record)
+	}
+	switch {
+	case find.dormant && sandbox.CodeOf(readErr) == sandbox.CodeUnavailable:
+		return place{}, soon, nil
+	case readErr != nil:
+		return place{}, never, readErr
+	}
+	find.minEpoch = record.Epoch
+	return s.decide(ctx, find, record, errors.Is(err, access.ErrBusy))
+}
+
+func (s *Service) decide(ctx context.Context, find *search, record *sandbox.Sandbox, busy bool) (place, retry, error) {
+	heading := record.Heading()
+	asleep := heading == sandbox.Paused || heading == sandbox.Suspended
+	if record.Placed() && !s.owns(record) && (heading == sandbox.Running || find.settle != nil) {
+		owner, err := s.routeTo(ctx, record)
+		return place{route: owner}, never, err
+	}
+	if find.settle != nil && find.settle(record) {
+		return place{}, never, nil
+	}
+	switch {
+	case asleep && find.dormant:
+		return place{}, soon, nil
+	case asleep && find.Source != "" && record.Idle.Wakes(find.Source):
+		if err := s.wake(ctx, find, record); err != nil {
+			return place{}, never, err
+		}
+		return place{}, soon, nil
+	case heading != sandbox.Running:
+		return place{}, never, NotRunning(record)
+	case !s.owns(record):
+		return place{}, soon, nil
+	case busy || record.Head() != nil || find.dormant:
+		find.missingSince = time.Time{}
+	case find.missingSince.IsZero():
+		find.missingSince = time.Now()
+	case time.Since(find.missingSince) > adoptWait:
+		return place{}, never, unavailable(access.ErrNotHere, "the sandbox's host is restarting")
+	}
+	return place{}, onChange, nil
+}
+
+// wake asks again only if the last wake succeeded and the sandbox fell asleep once more.
+func (s *Service) wake(ctx context.Context, find *search, record *sandbox.Sandbox) (err error) {
+	if find.wakeOp != "" {
+		op, err := store.Operations.Get(ctx, s.store, store.OperationKey(find.wakeOp), find.wakeOp)
+		if err != nil {
+			return err
+		}
+		if op.Error != nil {
+			return sandbox.Errorf(op.Error.Code, "the sandbox could not be woken: %s", op.Error.Message)
+		}
+	}
+	find.wakeOp, err = s.waker.Wake(ctx, record.Org, record.ID)
+	return err
+}
+
+// locateSoon is locate for a caller who is waiting for an answer.
+func (s *Service) locateSoon(ctx context.Context, find *search) (place, error) {
+	patience := readyWait
+	if s.host == nil {
+		patience = relayTime
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience,
+		sandbox.Errorf(CodeNotReady, "sandbox %s is not running yet; try again", find.Sandbox))
+	defer cancel()
+	return s.locate(ctx, find)
+}

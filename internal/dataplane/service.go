@@ -1,0 +1,110 @@
+// Package dataplane holds the use cases on running guests, for every dialect:
+// finding a sandbox's host, forwarding to it, sessions, streams and ports. It
+// runs in hostd, and with no host in the API's Lambda.
+package dataplane
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"sandbar/internal/host/access"
+	"sandbar/internal/settings"
+	"sandbar/internal/store"
+)
+
+// Waker starts waking a paused or suspended sandbox.
+type Waker interface {
+	// Wake returns once the operation is accepted, with its id.
+	Wake(ctx context.Context, org, sandboxID string) (operationID string, err error)
+}
+
+// Config is what a Service is made of.
+type Config struct {
+	Settings settings.Service
+	Store    *store.Store
+	// Host is nil in the Lambda.
+	Host  access.Host
+	Waker Waker
+}
+
+// Service is safe for concurrent use.
+type Service struct {
+	settings settings.Service
+	store    *store.Store
+	host     access.Host
+	waker    Waker
+
+	fleet  *store.Fleet
+	routes *lru.Cache[string, route]
+	peers  *http.Transport
+}
+
+const (
+	cacheEntries = 50_000
+	// peerBuffer is small because output that waits in socket buffers uses up
+	// the agent's replay window.
+	peerBuffer = 256 << 10
+)
+
+// New returns a Service. On a host, also call Run.
+func New(cfg Config) *Service {
+	routes, _ := lru.New[string, route](cacheEntries) // fails only for a size below 1
+	return &Service{
+		settings: cfg.Settings, store: cfg.Store, host: cfg.Host, waker: cfg.Waker,
+		fleet: store.NewFleet(cfg.Store), routes: routes,
+		peers: &http.Transport{
+			DialContext: dialPeer, DisableCompression: true,
+			MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second,
+		},
+	}
+}
+
+// OnHost is false in the Lambda, which can hold no stream.
+func (s *Service) OnHost() bool { return s.host != nil }
+
+// DataURL is the origin that serves streams.
+func (s *Service) DataURL() string { return s.settings.DataURL }
+
+func dialPeer(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := net.Dialer{
+		Timeout:         3 * time.Second,
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 3 * time.Second, Count: 4},
+	}
+	conn, err := dialer.DialContext(ctx, network, address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetReadBuffer(peerBuffer)
+	}
+	return conn, err
+}
+
+// pacer spaces out the reads of a record that nothing will announce a change to.
+type pacer struct {
+	longest, delay time.Duration
+}
+
+// wait returns false if ctx ended first. changed may be nil.
+func (p *pacer) wait(ctx context.Context, changed <-chan struct{}) bool {
+	p.delay = min(max(p.delay*3/2, 25*time.Millisecond), p.longest)
+	return sleep(ctx, p.delay, changed)
+}
+
+func sleep(ctx context.Context, length time.Duration, changed <-chan struct{}) bool {
+	select {
+	case <-changed:
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// watch subscribes to this host's changes to a sandbox. In the Lambda none come.
+func (s *Service) watch(id string) (changed <-chan struct{}, stop func()) {
+	if s.host == nil {
+		return nil, func() {}
+	}
+	return s.host.Changed(id)
+}
