@@ -1,0 +1,131 @@
+package rest
+
+import (
+	"errors"
+	"log/slog"
+	"net/http"
+	"strconv"
+
+	"sandbar/internal/sandbox"
+)
+
+// Codes that only the data plane's error shape has.
+const (
+	CodeNotReady          sandbox.Code = "not_ready"
+	CodeStreamUnavailable sandbox.Code = "stream_unavailable"
+	CodeUpstream          sandbox.Code = "upstream_error"
+)
+
+type treatment struct {
+	status int
+	// retryAfter is in seconds; zero means that a retry will not help.
+	retryAfter int
+}
+
+var treatments = map[sandbox.Code]treatment{
+	sandbox.CodeInvalid:              {http.StatusBadRequest, 0},
+	sandbox.CodeUnauthorized:         {http.StatusUnauthorized, 0},
+	sandbox.CodeForbidden:            {http.StatusForbidden, 0},
+	sandbox.CodeNotFound:             {http.StatusNotFound, 0},
+	sandbox.CodeConflict:             {http.StatusConflict, 0},
+	sandbox.CodeIdempotencyConflict:  {http.StatusConflict, 0},
+	sandbox.CodeFailedPrecondition:   {http.StatusPreconditionFailed, 0},
+	sandbox.CodeRateLimited:          {http.StatusTooManyRequests, 1},
+	sandbox.CodeQuotaExceeded:        {http.StatusTooManyRequests, 0},
+	sandbox.CodeCapacityUnavailable:  {http.StatusServiceUnavailable, 5},
+	sandbox.CodeUnavailable:          {http.StatusServiceUnavailable, 1},
+	sandbox.CodeInternal:             {http.StatusInternalServerError, 1},
+	sandbox.CodeOperationFailed:      {http.StatusConflict, 0},
+	sandbox.CodeIncompatibleSnapshot: {http.StatusConflict, 0},
+	sandbox.CodeDamagedSnapshot:      {http.StatusConflict, 0},
+	sandbox.CodeHostLost:             {http.StatusConflict, 0},
+	sandbox.CodeRuntimeFailure:       {http.StatusConflict, 0},
+	CodeNotReady:                     {http.StatusServiceUnavailable, 2},
+	CodeStreamUnavailable:            {http.StatusServiceUnavailable, 1},
+	CodeUpstream:                     {http.StatusBadGateway, 0},
+}
+
+// overrideError changes how the sandbox.Error that it wraps is sent.
+type overrideError struct {
+	error
+	treatment
+}
+
+func (o overrideError) Unwrap() error { return o.error }
+
+// WithStatus sends err with another status than its code's.
+func WithStatus(status int, err error) error { return overrideError{err, treatment{status: status}} }
+
+// Retryable marks err as worth a retry, whatever its code.
+func Retryable(err error) error { return overrideError{err, treatment{retryAfter: 1}} }
+
+// Problem is an error as the caller sees it. It is also the body of an error event.
+type Problem struct {
+	Code      sandbox.Code     `json:"code"`
+	Message   string           `json:"message"`
+	Retryable bool             `json:"retryable"`
+	Details   []sandbox.Detail `json:"details,omitempty"`
+
+	treatment treatment
+}
+
+// Status is the HTTP status that goes with the problem.
+func (p Problem) Status() int { return p.treatment.status }
+
+// Describe returns what the caller may know of err.
+func Describe(err error) Problem {
+	public, ok := errors.AsType[*sandbox.Error](err)
+	if !ok {
+		public = sandbox.Errorf(sandbox.CodeInternal, "something went wrong in the service")
+	}
+	how, known := treatments[public.Code]
+	if !known {
+		how.status = http.StatusInternalServerError
+	}
+	if override, ok := errors.AsType[overrideError](err); ok {
+		how.retryAfter = max(how.retryAfter, override.retryAfter)
+		if override.status != 0 {
+			how.status = override.status
+		}
+	}
+	return Problem{public.Code, public.Message, how.retryAfter > 0, public.Details, how}
+}
+
+type managementError struct {
+	Code      sandbox.Code     `json:"code"`
+	Message   string           `json:"message"`
+	RequestID *string          `json:"request_id"`
+	Retryable bool             `json:"retryable"`
+	Details   []sandbox.Detail `json:"details"`
+}
+
+type dataPlaneError struct {
+	Error Problem `json:"error"`
+}
+
+// Fail sends err in the route's shape, unless the response has begun, and logs
+// it if it is the service's fault. Returning err from a Handler does the same.
+func (c *Call) Fail(err error) {
+	problem := Describe(err)
+	if problem.Status() >= http.StatusInternalServerError && c.Context().Err() == nil {
+		slog.ErrorContext(c.Context(), "request failed",
+			"request_id", c.RequestID, "route", c.Route.ID, "sandbox_id", c.Param("sandbox_id"), "error", err)
+	}
+	if c.started {
+		return
+	}
+	var body any = managementError{problem.Code, problem.Message, &c.RequestID, problem.Retryable, append([]sandbox.Detail{}, problem.Details...)}
+	if c.Route.NestedErrors {
+		problem.Retryable = problem.Retryable && problem.Code != sandbox.CodeInternal
+		body = dataPlaneError{problem}
+	}
+	header := c.W.Header()
+	header.Del("Content-Length")
+	if problem.Retryable {
+		header.Set("Retry-After", strconv.Itoa(problem.treatment.retryAfter))
+	}
+	if problem.Status() == http.StatusUnauthorized {
+		header.Set("WWW-Authenticate", "Bearer")
+	}
+	_ = c.Reply(problem.Status(), body) // strings cannot fail to encode
+}
