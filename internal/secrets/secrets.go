@@ -1,0 +1,192 @@
+// Package secrets keeps tenants' secrets, and the keys of their certificate
+// authorities, in AWS Secrets Manager. No error holds a value.
+package secrets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager/types"
+
+	"sandbar/internal/sandbox"
+)
+
+const (
+	maxNameLength = 512
+	// A secret that another host has just made may take a moment to be readable.
+	settleTries = 10
+	settleDelay = 300 * time.Millisecond
+)
+
+// segmentPattern is Secrets Manager's alphabet without the slash.
+var segmentPattern = regexp.MustCompile(`^[A-Za-z0-9_+=.@-]+$`)
+
+// Store is one deployment's part of Secrets Manager.
+//
+// A secret is given either as an ARN or as a name below its organization's
+// prefix. Anything outside that prefix is sandbox.CodeInvalid, and is never
+// asked for; a secret that does not exist is sandbox.CodeNotFound.
+type Store struct {
+	client     *secretsmanager.Client
+	deployment string
+}
+
+// New returns the store of the deployment with that name.
+func New(client *secretsmanager.Client, deployment string) *Store {
+	return &Store{client: client, deployment: deployment}
+}
+
+// Prefix starts the name of every secret that an organization may use.
+func Prefix(deployment, org string) string { return deployment + "/orgs/" + org + "/" }
+
+// CheckARN refuses anything but the ARN of a secret under org's prefix.
+func CheckARN(deployment, org, secretARN string) error {
+	parsed, err := arn.Parse(secretARN)
+	name, isSecret := strings.CutPrefix(parsed.Resource, "secret:")
+	if err != nil || parsed.Service != "secretsmanager" || !isSecret {
+		return sandbox.Invalid("secret_arn", "is not the ARN of a Secrets Manager secret")
+	}
+	return checkName("secret_arn", deployment, org, name)
+}
+
+func checkName(field, deployment, org, name string) error {
+	if !validSegment(org) {
+		return fmt.Errorf("organization %q cannot be part of a secret's name", org)
+	}
+	prefix := Prefix(deployment, org)
+	rest, ok := strings.CutPrefix(name, prefix)
+	if !ok {
+		return sandbox.Invalid(field, "the secret's name must start with %s", prefix)
+	}
+	if len(name) > maxNameLength {
+		return sandbox.Invalid(field, "the secret's full name is %d characters; the limit is %d", len(name), maxNameLength)
+	}
+	for segment := range strings.SplitSeq(rest, "/") {
+		if !validSegment(segment) {
+			return sandbox.Invalid(field, "each part of a secret's name needs letters, digits or _+=.@-")
+		}
+	}
+	return nil
+}
+
+func validSegment(segment string) bool {
+	return segmentPattern.MatchString(segment) && segment != "." && segment != ".."
+}
+
+// locate returns the id by which Secrets Manager knows secret.
+func (s *Store) locate(org, secret string) (string, error) {
+	if arn.IsARN(secret) {
+		return secret, CheckARN(s.deployment, org, secret)
+	}
+	name := Prefix(s.deployment, org) + secret
+	return name, checkName("name", s.deployment, org, name)
+}
+
+// Value returns the current value of one of org's secrets.
+func (s *Store) Value(ctx context.Context, org, secret string) (string, error) {
+	id, err := s.locate(org, secret)
+	if err != nil {
+		return "", err
+	}
+	return s.read(ctx, id)
+}
+
+// Put creates the secret with that name below org's prefix, or replaces its value.
+func (s *Store) Put(ctx context.Context, org, name, value string) error {
+	id := Prefix(s.deployment, org) + name
+	if err := checkName("name", s.deployment, org, id); err != nil {
+		return err
+	}
+	if value == "" || len(value) > sandbox.MaxHeaderBytes {
+		return sandbox.Invalid("value", "is %d bytes; it must be 1 to %d", len(value), sandbox.MaxHeaderBytes)
+	}
+	if created, err := s.create(ctx, id, value); created || err != nil {
+		return err
+	}
+	_, err := s.client.PutSecretValue(ctx, &secretsmanager.PutSecretValueInput{SecretId: &id, SecretString: &value})
+	if err != nil {
+		return fmt.Errorf("update secret %s: %w", id, err)
+	}
+	return nil
+}
+
+// Delete removes one of org's secrets for good. It succeeds if there is none.
+func (s *Store) Delete(ctx context.Context, org, secret string) error {
+	id, err := s.locate(org, secret)
+	if err != nil {
+		return err
+	}
+	// With a recovery window the name could not be used again for a week.
+	_, err = s.client.DeleteSecret(ctx, &secretsmanager.DeleteSecretInput{SecretId: &id, ForceDeleteWithoutRecovery: new(true)})
+	if err != nil && !is[*types.ResourceNotFoundException](err) {
+		return fmt.Errorf("delete secret %s: %w", id, err)
+	}
+	return nil
+}
+
+// Authority returns org's CA, storing what generate makes if there is none yet.
+// Of callers that race, all get the same one. No tenant's rule can name it.
+func (s *Store) Authority(ctx context.Context, org string, generate func() (string, error)) (string, error) {
+	id := s.deployment + "/authorities/" + org
+	stored, err := s.read(ctx, id)
+	if !missing(err) {
+		return stored, err
+	}
+	generated, err := generate()
+	if err != nil {
+		return "", err
+	}
+	created, err := s.create(ctx, id, generated)
+	if err != nil {
+		return "", err
+	}
+	if created {
+		return generated, nil
+	}
+	for try := 1; ; try++ {
+		if stored, err = s.read(ctx, id); !missing(err) || try == settleTries {
+			return stored, err
+		}
+		select {
+		case <-ctx.Done():
+			return "", fmt.Errorf("read secret %s: %w", id, ctx.Err())
+		case <-time.After(settleDelay):
+		}
+	}
+}
+
+// create reports false if the secret exists already.
+func (s *Store) create(ctx context.Context, name, value string) (bool, error) {
+	_, err := s.client.CreateSecret(ctx, &secretsmanager.CreateSecretInput{Name: &name, SecretString: &value})
+	if err != nil && !is[*types.ResourceExistsException](err) {
+		return false, fmt.Errorf("create secret %s: %w", name, err)
+	}
+	return err == nil, nil
+}
+
+func (s *Store) read(ctx context.Context, id string) (string, error) {
+	secret, err := s.client.GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &id})
+	switch {
+	case is[*types.ResourceNotFoundException](err):
+		return "", sandbox.NotFound("secret", id)
+	case err != nil:
+		return "", fmt.Errorf("read secret %s: %w", id, err)
+	case aws.ToString(secret.SecretString) == "":
+		return string(secret.SecretBinary), nil
+	}
+	return *secret.SecretString, nil
+}
+
+func missing(err error) bool { return err != nil && sandbox.CodeOf(err) == sandbox.CodeNotFound }
+
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err) //nolint:errcheck // The first result is the error itself.
+	return ok
+}
