@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"sandbar/internal/image"
+	"sandbar/internal/vmm/process"
+)
+
+const scratchBytes = 256 << 30 // sparse
+
+// runEmulated boots the guests' own kernel as a host, with this program as its init.
+func runEmulated(ctx context.Context, j job, memoryMiB int) (status int, err error) {
+	kernel, initramfs, err := buildImages(ctx, &j)
+	if err != nil {
+		return 0, err
+	}
+	if j.Dir, err = os.Getwd(); err != nil {
+		return 0, err
+	}
+	j.Env = os.Environ()
+	work, err := os.MkdirTemp("/var/tmp", "sandbar-kvm-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(work)
+	log, err := process.CreateLog(filepath.Join(work, "log"))
+	if err != nil {
+		return 0, err
+	}
+	defer log.Close()
+
+	m := machine{kernel: kernel, initramfs: initramfs, memoryMiB: memoryMiB, work: work, log: log}
+	status, err = m.run(ctx, j)
+	if err != nil && ctx.Err() == nil {
+		said, _ := process.ReadLog(log.Name()) // err matters more
+		return 0, fmt.Errorf("%w\nThe machine's console ends:\n%s", err, said[max(0, len(said)-6000):])
+	}
+	return status, errors.Join(ctx.Err(), err)
+}
+
+// buildImages also builds what the job's VMs boot from, since the machine cannot fetch it.
+func buildImages(ctx context.Context, j *job) (kernel image.Kernel, initramfs image.File, err error) {
+	cache, err := image.Open(os.Stderr)
+	if err != nil {
+		return kernel, initramfs, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return kernel, initramfs, err
+	}
+	built, err := cache.Bootable(ctx, "base", self)
+	if err != nil {
+		return kernel, initramfs, err
+	}
+	j.Images = []string{filepath.Dir(built.Kernel.Image.Path), filepath.Dir(built.Template.Layers[0].Path)}
+	return built.Kernel, built.Initramfs, nil
+}
+
+type machine struct {
+	kernel    image.Kernel
+	initramfs image.File
+	memoryMiB int
+	work      string
+	log       *os.File
+}
+
+func (m machine) run(ctx context.Context, j job) (status int, err error) {
+	scratch := filepath.Join(m.work, "scratch")
+	if err := errors.Join(os.WriteFile(scratch, nil, 0o600), os.Truncate(scratch, scratchBytes)); err != nil {
+		return 0, err
+	}
+	stopFiles, err := m.serveFiles(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer stopFiles()
+
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, fmt.Errorf("make a socket pair: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "port"), os.NewFile(uintptr(pair[1]), "port")
+	defer ours.Close()
+	stopQEMU, err := m.start(ctx, theirs, "qemu-system-x86_64",
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-nic", "none",
+		// QEMU emulates only AMD's virtualization, and with more than one CPU the kernel panics as it patches itself.
+		"-machine", "q35,memory-backend=ram", "-accel", "tcg,tb-size=1024", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "1",
+		"-m", strconv.Itoa(m.memoryMiB), "-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on", m.memoryMiB),
+		"-kernel", m.kernel.Image.Path, "-initrd", m.initramfs.Path,
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0",
+		"-serial", "stdio",
+		"-drive", "if=virtio,format=raw,readonly=on,file.locking=off,file="+m.kernel.Modules.Path,
+		"-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+scratch,
+		"-chardev", "socket,id=files,path="+m.filesSocket(), "-device", "vhost-user-fs-pci,chardev=files,tag="+hostFilesTag,
+		"-chardev", "socket,id=port,fd=3", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=port,nr=1",
+		"-device", "virtio-rng-pci")
+	if err != nil {
+		return 0, fmt.Errorf("%w (its package is qemu-system-x86)", err)
+	}
+	defer stopQEMU()
+	return relay(ours, j, os.Stdout, os.Stderr)
+}
+
+func (m machine) filesSocket() string { return filepath.Join(m.work, "files.sock") }
+
+// serveFiles offers this machine's root directory over virtio-fs.
+func (m machine) serveFiles(ctx context.Context) (stop func(), err error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: m.filesSocket()})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	for _, program := range []string{"/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"} {
+		if _, err := os.Stat(program); err == nil {
+			socket, err := listener.File()
+			if err != nil {
+				return nil, err
+			}
+			return m.start(ctx, socket, program, "--fd=3", "-o", "source=/", "-o", "cache=always", "-o", "sandbox=chroot")
+		}
+	}
+	return nil, errors.New("virtiofsd is missing; install the package virtiofsd (on Debian 12, qemu-system-common)")
+}
+
+// start runs a program that ends with the runner at the latest, and hands it file as descriptor 3.
+func (m machine) start(ctx context.Context, file *os.File, program string, args ...string) (stop func(), err error) {
+	defer file.Close()
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = m.log, m.log, []*os.File{file}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }, nil
+}
+
+// relay hands the job to the machine's init and copies out what the command prints.
+func relay(port io.ReadWriter, j job, stdout, stderr io.Writer) (status int, err error) {
+	reports := gob.NewDecoder(port)
+	if err := reports.Decode(new(report)); err != nil {
+		return 0, fmt.Errorf("the emulated machine did not start: %w", err)
+	}
+	if err := gob.NewEncoder(port).Encode(j); err != nil {
+		return 0, fmt.Errorf("send the command to the emulated machine: %w", err)
+	}
+	for {
+		var r report
+		if err := reports.Decode(&r); err != nil {
+			return 0, fmt.Errorf("the emulated machine ended before the command: %w", err)
+		}
+		if r.Done {
+			return r.Status, nil
+		}
+		_, outErr := stdout.Write(r.Stdout)
+		_, errErr := stderr.Write(r.Stderr)
+		if err := errors.Join(outErr, errErr); err != nil {
+			return 0, err
+		}
+	}
+}
