@@ -46,7 +46,7 @@ func (d *driver) arguments(spec vmm.Spec, restoring bool) ([]string, error) {
 		"-chardev", "socket,id=qmp,fd=3,server=on,wait=off", "-mon", "chardev=qmp,mode=control",
 		"-global", "virtio-mmio.force-legacy=false",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + guest.TapName,
-		"-device", "virtio-net-device,bus=virtio-mmio-bus.0,netdev=net,mac=" + guest.MAC,
+		"-device", "virtio-net-device,netdev=net,mac=" + guest.MAC,
 	}
 	for i, path := range append([]string{spec.Disk}, spec.ReadOnly...) {
 		access := "readonly=on"
@@ -57,7 +57,7 @@ func (d *driver) arguments(spec vmm.Spec, restoring bool) ([]string, error) {
 		args = append(args,
 			"-drive", fmt.Sprintf("id=drive%d,if=none,format=raw,%s,file.driver=file,file.locking=off,file.filename=%s",
 				i, access, strings.ReplaceAll(abs(path), ",", ",,")),
-			"-device", fmt.Sprintf("virtio-blk-device,bus=virtio-mmio-bus.%d,drive=drive%d", i+1, i))
+			"-device", fmt.Sprintf("virtio-blk-device,drive=drive%d", i))
 	}
 	if restoring {
 		args = append(args, "-incoming", "defer")
