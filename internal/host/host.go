@@ -1,0 +1,160 @@
+// Package host runs one machine's share of the sandboxes.
+//
+// Each sandbox on the machine has a worker that reads its record and makes the
+// VM agree with it. Nothing depends on which message woke the worker, or on
+// whether this process started the VM, so a restart is just another wake-up.
+package host
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"sandbar/internal/egress"
+	"sandbar/internal/queue"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/settings"
+	"sandbar/internal/snapshot/cache"
+	"sandbar/internal/store"
+	"sandbar/internal/vmm"
+)
+
+// Config holds a Host's parts.
+type Config struct {
+	Settings settings.Host
+	// URL is where other hosts reach this one.
+	URL    string
+	Driver vmm.Driver
+	Store  *store.Store
+	Queue  *queue.Client
+	Cache  *cache.Cache
+	Proxy  *egress.Service
+}
+
+// Host implements access.Host.
+type Host struct {
+	Config
+	id     string
+	compat sandbox.Compat
+	// life ends when the daemon is to exit. VMs go on.
+	life   context.Context
+	unlock func() error
+
+	room    *room
+	starts  chan struct{} // bounds the VMs that are starting at once
+	pools   *pools
+	lease   lease
+	bakes   singleflight.Group
+	builtin sync.Map // the manifests of built-in boot snapshots, by store.Key
+	closing atomic.Bool
+	changes changes
+
+	mu        sync.Mutex
+	residents map[string]*resident
+}
+
+// New takes over the state directory and the VMs that an earlier process left
+// in it. The Host works until ctx ends.
+func New(ctx context.Context, cfg Config) (*Host, error) {
+	info := cfg.Driver.Info()
+	h := &Host{
+		Config: cfg, life: ctx, compat: sandbox.Compat{VMM: info.Name, Version: info.Version, CPU: info.CPU},
+		residents: map[string]*resident{},
+	}
+	h.lease.stale = make(chan struct{}, 1)
+	h.pools = newPools(h)
+	// Emulated starts compete for the cores, and a burst would starve them all.
+	h.starts = make(chan struct{}, 4*runtime.NumCPU())
+	if info.Emulated {
+		h.starts = make(chan struct{}, runtime.NumCPU())
+	}
+	capacity, err := capacityOf(cfg.Settings)
+	if err != nil {
+		return nil, err
+	}
+	h.room = &room{capacity: capacity, changed: h.lease.reportSoon}
+	if err := os.MkdirAll(h.machinesDir(), 0o700); err != nil {
+		return nil, fmt.Errorf("make the host's directory: %w", err)
+	}
+	if h.id, h.unlock, err = claimDir(cfg.Settings.Dir); err != nil {
+		return nil, err
+	}
+	h.Proxy.SetFenced(true)
+	return h, h.recoverMachines(ctx)
+}
+
+// ID names the host in the table.
+func (h *Host) ID() string { return h.id }
+
+// Ready says whether the host holds its lease.
+func (h *Host) Ready() bool { return h.lease.held.Load() }
+
+// Run joins the fleet and serves doorbells until the Host's context ends.
+func (h *Host) Run() error {
+	go h.keepLease()
+	go h.pools.keep()
+	h.answerDoorbells()
+	return h.unlock()
+}
+
+// Close suspends every sandbox, destroys the other VMs and gives up the lease.
+// If ctx ends first, what could not be suspended keeps running.
+func (h *Host) Close(ctx context.Context) error {
+	h.closing.Store(true)
+	h.lease.reportSoon()
+	h.ringResidents()
+	for h.room.inUse() > 0 || len(h.allResidents()) > 0 {
+		if !sleep(ctx, 50*time.Millisecond) {
+			return fmt.Errorf("suspend the last %d sandboxes: %w", len(h.allResidents()), ctx.Err())
+		}
+	}
+	return h.releaseLease(ctx)
+}
+
+func (h *Host) machinesDir() string { return filepath.Join(h.Settings.Dir, "vms") }
+
+func (h *Host) answerDoorbells() {
+	for h.life.Err() == nil {
+		url := h.lease.queueURL.Load()
+		if url == nil {
+			sleep(h.life, 50*time.Millisecond)
+			continue
+		}
+		err := h.Queue.Receive(h.life, *url, h.Settings.QueuePoll, func(bell queue.Doorbell) { h.Ring(bell.Sandbox) })
+		if err == nil || h.life.Err() != nil {
+			continue
+		}
+		if queue.IsMissing(err) {
+			h.lease.queueMissing.Store(true)
+			h.lease.reportSoon()
+		}
+		slog.Warn("cannot receive doorbells", "error", err)
+		sleep(h.life, time.Second)
+	}
+}
+
+// sleep returns false if ctx ends first.
+func sleep(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// nudge leaves one signal in a channel of capacity 1.
+func nudge(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

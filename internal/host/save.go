@@ -1,0 +1,129 @@
+package host
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"sandbar/internal/host/access"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/snapshot"
+	"sandbar/internal/sparse"
+)
+
+// suspend leaves the VM paused. The worker destroys it once the record names
+// the snapshot, or resumes it once the record says that the suspend failed.
+func (r *resident) suspend(ctx context.Context) (*sandbox.Saved, error) {
+	r.door.shut(access.ErrBusy, drainTime)
+	r.machine.flush(ctx)
+	return r.machine.save(ctx, r.record.Org, r.record.Parent, nil)
+}
+
+// capture saves the VM, which stands still only while its files are copied.
+// Connections and streams go on.
+func (r *resident) capture(ctx context.Context) (*sandbox.Saved, error) {
+	if r.record.State == sandbox.Running {
+		if err := r.settle(ctx); err != nil {
+			return nil, err
+		}
+	}
+	r.machine.flush(ctx)
+	r.door.bar()
+	return r.machine.save(ctx, r.record.Org, r.record.Parent, r.settle)
+}
+
+func (r *resident) stop(ctx context.Context, flush bool) (*sandbox.Saved, error) {
+	r.door.shut(access.ErrBusy, drainTime)
+	if flush {
+		r.machine.flush(ctx) // a paused VM was flushed as it paused
+	}
+	if err := r.machine.pause(ctx); err != nil {
+		return nil, err
+	}
+	return r.machine.saveDisk(ctx, r.record.Org, r.record.Parent)
+}
+
+// recordCrash keeps the dead VM's disk, so that its owner can start from it.
+func (r *resident) recordCrash(ctx context.Context) (err error) {
+	r.door.shut(access.ErrCrashed, 0)
+	var saved *sandbox.Saved
+	if r.machine != nil && !r.record.Doomed() {
+		if saved, err = r.machine.saveDisk(ctx, r.record.Org, r.record.Parent); err != nil {
+			return err
+		}
+	}
+	r.log.Warn("the VM stopped unexpectedly", "disk_saved", saved != nil)
+	return r.write(ctx, func(s *sandbox.Sandbox, now time.Time) bool {
+		s.Crash(sandbox.Errorf(sandbox.CodeRuntimeFailure, "the sandbox's VM stopped unexpectedly"), saved, now)
+		return true
+	})
+}
+
+// save pauses the VM and puts its memory and disk in S3. If goOn is set, it is
+// called between the copying and the upload.
+func (m *machine) save(ctx context.Context, owner, parent string, goOn func(context.Context) error) (*sandbox.Saved, error) {
+	request, cleanUp, err := m.stage(owner, parent)
+	if err != nil {
+		return nil, err
+	}
+	defer cleanUp()
+	if err := m.pause(ctx); err != nil {
+		return nil, err
+	}
+	tracked := m.baseline == parent && parent != ""
+	m.baseline = ""
+	capture, err := m.vm.Snapshot(ctx, filepath.Dir(request.Disk))
+	if err == nil {
+		// Clone before resuming: the saved memory holds the guest's page cache,
+		// which matches the disk only as it is now.
+		err = sparse.Clone(request.Disk, m.Spec.Disk)
+	}
+	if err == nil && goOn != nil {
+		err = goOn(ctx)
+	}
+	if err != nil {
+		return nil, failed("take the snapshot", err)
+	}
+	compat := m.host.compat
+	request.State, request.Memory = capture.State, capture.Memory
+	request.Tracked, request.Changed = tracked && capture.Tracked, capture.Changed
+	request.VMM = snapshot.VMM{Name: compat.VMM, Version: compat.Version, CPU: compat.CPU}
+	saved, err := m.upload(ctx, request)
+	if err == nil {
+		saved.Memory, m.baseline = &compat, saved.Manifest
+	}
+	return saved, err
+}
+
+// saveDisk needs the VM to be paused or gone.
+func (m *machine) saveDisk(ctx context.Context, owner, parent string) (*sandbox.Saved, error) {
+	request, cleanUp, err := m.stage(owner, parent)
+	if err != nil {
+		return nil, err
+	}
+	defer cleanUp()
+	if err := sparse.Clone(request.Disk, m.Spec.Disk); err != nil {
+		return nil, failed("copy the disk", err)
+	}
+	return m.upload(ctx, request)
+}
+
+// stage makes an empty directory for a snapshot's files, in place of any that a crash left.
+func (m *machine) stage(owner, parent string) (request snapshot.SaveRequest, cleanUp func(), err error) {
+	dir := filepath.Join(m.dir(), "snapshot")
+	if err = os.RemoveAll(dir); err == nil {
+		err = os.Mkdir(dir, 0o700)
+	}
+	request = snapshot.SaveRequest{Owner: owner, Parent: parent, Disk: filepath.Join(dir, "writable"), Blobs: m.Image.Blobs()}
+	return request, func() { _ = os.RemoveAll(dir) }, err
+}
+
+func (m *machine) upload(ctx context.Context, request snapshot.SaveRequest) (*sandbox.Saved, error) {
+	at := time.Now().UTC()
+	saved, err := m.host.Cache.Save(ctx, request)
+	if err != nil {
+		return nil, failed("save the snapshot to S3", err)
+	}
+	return &sandbox.Saved{Manifest: saved.Ref, Shape: m.Shape, Bytes: saved.Size, At: at}, nil
+}
