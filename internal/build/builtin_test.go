@@ -1,0 +1,68 @@
+package build_test
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"sandbar/internal/build"
+	"sandbar/internal/local/awstest"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/snapshot"
+	"sandbar/internal/store"
+)
+
+func TestPublishBuiltins(t *testing.T) {
+	ctx, cfg := t.Context(), awstest.Config(t)
+	table, blobs := store.New(cfg, awstest.Name()), snapshot.New(cfg, awstest.Bucket(t, cfg))
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	must(table.CreateTable(ctx))
+	// Nothing boots here, so any static program serves as the agent.
+	program, err := os.ReadFile("/sbin/ldconfig")
+	must(err)
+	publish := func(version string, progress io.Writer) *sandbox.Release {
+		t.Helper()
+		guestd := filepath.Join(t.TempDir(), "guestd")
+		must(os.WriteFile(guestd, slices.Concat(program, []byte(version)), 0o755))
+		must(build.PublishBuiltins(ctx, table, blobs, guestd, progress))
+		template, err := store.Templates.Get(ctx, table, store.TemplateKey(sandbox.BuiltinOrg, "base"), "base")
+		must(err)
+		digest := template.Tags[sandbox.DefaultTag]
+		release, err := store.Releases.Get(ctx, table, store.ReleaseKey(sandbox.BuiltinOrg, "base", digest), digest)
+		must(err)
+		return release
+	}
+
+	first := publish("agent one", t.Output())
+	if first.Image.User != "user" || !strings.HasPrefix(first.KernelVersion, "6.12.") || len(first.Packages) == 0 {
+		t.Errorf("published %+v on kernel %q with %d packages", first.Image, first.KernelVersion, len(first.Packages))
+	}
+	fetched := filepath.Join(t.TempDir(), "initramfs")
+	must(blobs.GetBlob(ctx, first.Image.Initramfs, fetched))
+	if initramfs, err := os.ReadFile(fetched); err != nil || !strings.Contains(string(initramfs), "agent one") {
+		t.Errorf("the published initramfs lacks the agent (%v)", err)
+	}
+
+	second := publish("agent two", t.Output())
+	if second.Image.Initramfs == first.Image.Initramfs || !slices.Equal(second.Image.Layers, first.Image.Layers) {
+		t.Errorf("a new agent turned %+v into %+v; want only another initramfs", first.Image, second.Image)
+	}
+	if back := publish("agent one", t.Output()); back.Image.Digest != first.Image.Digest || !back.BuiltAt.Equal(first.BuiltAt) {
+		t.Errorf("the first agent again gave %s of %s, not the first release", back.Image.Digest, back.BuiltAt)
+	}
+
+	// A host with an empty cache, which could not build if it tried.
+	t.Setenv("SANDBAR_CACHE_DIR", os.DevNull)
+	var progress strings.Builder
+	if again := publish("agent one", &progress); again.Image.Digest != first.Image.Digest || progress.Len() > 0 {
+		t.Errorf("publishing again gave %s and said %q", again.Image.Digest, progress.String())
+	}
+}
