@@ -1,0 +1,253 @@
+// Package client is a Go client of Sandbar's native API. It retries what is safe
+// to retry, under one idempotency key a call, and resumes command streams.
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// requestTimeout is above the API gateway's own, so it ends only requests on
+	// a dead connection.
+	requestTimeout  = 45 * time.Second
+	maxResponseSize = 64 << 20
+)
+
+// Config says where the service is. Only URL and APIKey are required.
+type Config struct {
+	URL    string // the API's origin, without /v1
+	APIKey string
+	// DataURL is the origin for streams whose URL is a bare path; by default URL.
+	DataURL string
+	// RetryFor bounds the retries of one call, or of one outage of a stream. It
+	// is two minutes by default; a negative value turns retries off.
+	RetryFor time.Duration
+	// Transport is http.DefaultTransport by default.
+	Transport http.RoundTripper
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	cfg  Config
+	http *http.Client
+	// reached tells an outage, which is worth waiting out, from a wrong address.
+	reached atomic.Bool
+}
+
+// New checks cfg but does not contact the service.
+func New(cfg Config) (*Client, error) {
+	cfg.DataURL = cmp.Or(cfg.DataURL, cfg.URL)
+	for _, origin := range []*string{&cfg.URL, &cfg.DataURL} {
+		*origin = strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(*origin), "/"), "/v1")
+		if u, err := url.Parse(*origin); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			return nil, fmt.Errorf("%q is not an http:// or https:// URL", *origin)
+		}
+	}
+	cfg.APIKey = strings.TrimSpace(cfg.APIKey)
+	if cfg.APIKey == "" || strings.ContainsFunc(cfg.APIKey, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, errors.New("the API key is empty or has characters that no key has")
+	}
+	cfg.RetryFor = cmp.Or(cfg.RetryFor, 2*time.Minute)
+	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{cfg: cfg, http: &http.Client{Transport: cfg.Transport, CheckRedirect: noRedirects}}, nil
+}
+
+// FromEnv reads SANDBAR_URL, SANDBAR_API_KEY and, if set, SANDBAR_DATA_URL.
+func FromEnv() (*Client, error) {
+	for _, name := range []string{"SANDBAR_URL", "SANDBAR_API_KEY"} {
+		if os.Getenv(name) == "" {
+			return nil, fmt.Errorf("%s is not set", name)
+		}
+	}
+	return New(Config{URL: os.Getenv("SANDBAR_URL"), APIKey: os.Getenv("SANDBAR_API_KEY"), DataURL: os.Getenv("SANDBAR_DATA_URL")})
+}
+
+// Option sets a header of a request.
+type Option func(http.Header)
+
+// WithHeader sets a header, or removes it if value is empty.
+func WithHeader(name, value string) Option {
+	return func(h http.Header) {
+		if h.Del(name); value != "" {
+			h.Set(name, value)
+		}
+	}
+}
+
+// WithKey sets the Idempotency-Key, which is otherwise new for each call.
+func WithKey(key string) Option { return WithHeader("Idempotency-Key", key) }
+
+// WithWait asks the service to hold its answer until the operation ends, for d at most.
+func WithWait(d time.Duration) Option {
+	return WithHeader("Prefer", "wait="+strconv.Itoa(int(d.Seconds())))
+}
+
+// Response is an answer of any status, read whole.
+type Response struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Err returns the *Error that r holds, or nil if its status is 2xx.
+func (r *Response) Err() error {
+	if r.Status/100 == 2 {
+		return nil
+	}
+	return parseError(r)
+}
+
+// Decode returns r.Err, or else parses the body into out unless that is nil.
+func (r *Response) Decode(out any) error {
+	if err := r.Err(); err != nil || out == nil {
+		return err
+	}
+	if err := json.Unmarshal(r.Body, out); err != nil {
+		return fmt.Errorf("parse the service's answer: %w", err)
+	}
+	return nil
+}
+
+// Raw sends one request, with no retry and no idempotency key of its own, and
+// returns the answer whatever its status. target is a path such as
+// "/v1/sandboxes", or a whole URL. body is nil, a []byte to send as it is, or a
+// value to send as JSON.
+func (c *Client) Raw(ctx context.Context, method, target string, body any, opts ...Option) (*Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := c.send(ctx, method, target, body, opts...)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	return readResponse(resp)
+}
+
+// Do is Raw with an idempotency key and retries, for any JSON route. It parses
+// the answer into out unless that is nil.
+func (c *Client) Do(ctx context.Context, method, target string, body, out any, opts ...Option) error {
+	header := http.Header{}
+	if method != http.MethodGet {
+		header.Set("Idempotency-Key", rand.Text())
+	}
+	for _, opt := range opts {
+		opt(header)
+	}
+	repeatable := method == http.MethodGet || header.Get("Idempotency-Key") != ""
+	retry := backoff{limit: c.cfg.RetryFor}
+	for {
+		resp, err := c.Raw(ctx, method, target, body, func(h http.Header) { maps.Copy(h, header) })
+		if err == nil {
+			err = resp.Decode(out)
+		}
+		if err == nil || !c.transient(err, repeatable) {
+			return err
+		}
+		if err := retry.wait(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+// transient reports whether trying again may help. A request that is not
+// repeatable is tried again only if it surely had no effect.
+func (c *Client) transient(err error, repeatable bool) bool {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal.Retryable && (repeatable || refusal.Status < 500 || refusal.Code == CodeNotReady)
+	}
+	if !errors.Is(err, ErrUnreachable) {
+		return false
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return c.reached.Load()
+	}
+	return repeatable && !misconfiguredTLS(err)
+}
+
+func (c *Client) send(ctx context.Context, method, target string, body any, opts ...Option) (*http.Response, error) {
+	data, verbatim := body.([]byte)
+	if body != nil && !verbatim {
+		var err error
+		if data, err = json.Marshal(body); err != nil {
+			return nil, fmt.Errorf("encode the request: %w", err)
+		}
+	}
+	if strings.HasPrefix(target, "/") {
+		target = c.cfg.URL + target
+	}
+	req, err := http.NewRequestWithContext(ctx, method, target, bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Authorization", "Bearer "+c.cfg.APIKey)
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	for _, opt := range opts {
+		opt(req.Header)
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	c.reached.Store(true)
+	return resp, nil
+}
+
+func readResponse(resp *http.Response) (*Response, error) {
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponseSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	if len(body) > maxResponseSize {
+		return nil, fmt.Errorf("the service's answer is over %d bytes", maxResponseSize)
+	}
+	return &Response{Status: resp.StatusCode, Header: resp.Header, Body: body}, nil
+}
+
+func call[T any](ctx context.Context, c *Client, method, path string, body any, opts ...Option) (T, error) {
+	var out T
+	err := c.Do(ctx, method, path, body, &out, opts...)
+	return out, err
+}
+
+// Page is one page of a list. NextCursor is empty on the last.
+type Page[T any] struct {
+	Data       []T    `json:"data"`
+	NextCursor string `json:"next_cursor"`
+}
+
+// List returns the items of every page at path.
+func List[T any](ctx context.Context, c *Client, path string) ([]T, error) {
+	target, err := url.Parse(path)
+	if err != nil {
+		return nil, err
+	}
+	var items []T
+	for query := target.Query(); ; target.RawQuery = query.Encode() {
+		page, err := call[Page[T]](ctx, c, http.MethodGet, target.String(), nil)
+		if err != nil {
+			return nil, err
+		}
+		if items = append(items, page.Data...); page.NextCursor == "" {
+			return items, nil
+		}
+		query.Set("cursor", page.NextCursor)
+	}
+}

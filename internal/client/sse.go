@@ -1,0 +1,94 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"time"
+)
+
+const (
+	// silenceLimit is four of the service's keep-alives.
+	silenceLimit = time.Minute
+	maxFrameSize = 16 << 20
+)
+
+var errSilent = fmt.Errorf("the stream was silent for %v", silenceLimit)
+
+// eventSource is one connection's server-sent events.
+type eventSource struct {
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	watchdog *time.Timer // runs only while we wait, so a slow reader does not trip it
+	body     io.ReadCloser
+	lines    *bufio.Scanner
+	opened   time.Time
+}
+
+func (c *Client) openEvents(ctx context.Context, target string, opts ...Option) (*eventSource, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	e := &eventSource{ctx: ctx, cancel: cancel, watchdog: time.AfterFunc(silenceLimit, func() { cancel(errSilent) })}
+	defer e.watchdog.Stop()
+	opts = append(opts, WithHeader("Accept", "text/event-stream"))
+	resp, err := c.send(ctx, http.MethodGet, target, nil, opts...) //nolint:bodyclose // e.close does
+	if err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	e.body, e.lines, e.opened = resp.Body, bufio.NewScanner(resp.Body), time.Now()
+	e.lines.Buffer(make([]byte, 64<<10), maxFrameSize)
+	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	if resp.StatusCode == http.StatusOK && mediaType == "text/event-stream" {
+		return e, nil
+	}
+	defer e.close()
+	refusal, err := readResponse(resp)
+	if err != nil {
+		return nil, err
+	}
+	return nil, cmp.Or(refusal.Err(), fmt.Errorf("%s answered with %q, not an event stream", target, mediaType))
+}
+
+// next returns the next whole frame. One that the connection cut is dropped.
+func (e *eventSource) next() (id string, data []byte, err error) {
+	defer e.watchdog.Stop()
+	for e.watchdog.Reset(silenceLimit); e.lines.Scan(); e.watchdog.Reset(silenceLimit) {
+		line := e.lines.Bytes()
+		field, value, _ := bytes.Cut(line, []byte(":"))
+		value = bytes.TrimPrefix(value, []byte(" "))
+		switch {
+		case len(line) == 0 && data != nil:
+			return id, data, nil
+		case string(field) == "id":
+			id = string(value)
+		case string(field) == "data":
+			data = append(append(data, value...), '\n')
+		}
+		if len(data) > maxFrameSize {
+			break
+		}
+	}
+	if len(data) > maxFrameSize || errors.Is(e.lines.Err(), bufio.ErrTooLong) {
+		return "", nil, fmt.Errorf("an event is over %d bytes", maxFrameSize)
+	}
+	return "", nil, fmt.Errorf("%w: %w", ErrUnreachable, cmp.Or(context.Cause(e.ctx), e.lines.Err(), io.ErrUnexpectedEOF))
+}
+
+func (e *eventSource) close() {
+	e.cancel(nil)
+	_ = e.body.Close()
+}
+
+// finish reads the little that is left, so that the connection can be used again.
+func (e *eventSource) finish() {
+	e.watchdog.Reset(100 * time.Millisecond)
+	_, _ = io.Copy(io.Discard, e.body)
+	e.watchdog.Stop()
+	e.close()
+}
