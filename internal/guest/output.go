@@ -44,7 +44,7 @@ type Output struct {
 
 	call   *call
 	cursor int64
-	begun bool
+	begun  bool
 	exit   Exit
 	err    error
 }
