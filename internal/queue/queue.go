@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/aws/smithy-go"
 )
 
 // Doorbell is the body of a message.
@@ -67,8 +68,9 @@ func (c *Client) Delete(ctx context.Context, url string) error {
 
 // IsMissing says whether err means that the queue does not exist.
 func IsMissing(err error) bool {
-	_, missing := errors.AsType[*types.QueueDoesNotExist](err)
-	return missing
+	// SQS's two protocols name it differently.
+	refusal, ok := errors.AsType[smithy.APIError](err)
+	return ok && (refusal.ErrorCode() == "QueueDoesNotExist" || refusal.ErrorCode() == "AWS.SimpleQueueService.NonExistentQueue")
 }
 
 // Ring sends bell, to arrive after delay (whole seconds, at most 15 minutes).
