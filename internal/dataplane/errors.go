@@ -23,6 +23,7 @@ const (
 	ReasonNotRunning      = "sandbox_not_running"
 	ReasonSessionEnded    = "session_ended"
 	ReasonAlreadyAttached = "session_already_attached"
+	ReasonRevoked         = "session_revoked"
 	ReasonUseDataPlane    = "use_data_plane"
 )
 

@@ -51,12 +51,18 @@ func (s *Service) Route(w http.ResponseWriter, r *http.Request, target Target) (
 // RouteRecord is Route for work that needs no running guest but is best done
 // by the owner, if there is one. It wakes nothing, and returns the record
 // unless it forwarded r.
-func (s *Service) RouteRecord(w http.ResponseWriter, r *http.Request, target Target) (record *sandbox.Sandbox, err error) {
+func (s *Service) RouteRecord(w http.ResponseWriter, r *http.Request, target Target) (*sandbox.Sandbox, error) {
 	target.Source = ""
-	local, forwarded, err := s.dispatch(w, r, &search{Target: target, settle: func(seen *sandbox.Sandbox) bool {
+	return s.dispatchRecord(w, r, &search{Target: target, anyState: true}, func(*sandbox.Sandbox) bool { return true })
+}
+
+func (s *Service) dispatchRecord(w http.ResponseWriter, r *http.Request, find *search, enough func(*sandbox.Sandbox) bool) (*sandbox.Sandbox, error) {
+	var record *sandbox.Sandbox
+	find.settle = func(seen *sandbox.Sandbox) bool {
 		record = seen
-		return true
-	}})
+		return enough(seen)
+	}
+	local, forwarded, err := s.dispatch(w, r, find)
 	if local != nil {
 		defer local.Release()
 		return local.Sandbox, nil

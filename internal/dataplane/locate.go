@@ -124,6 +124,10 @@ type search struct {
 	fresh bool
 	// dormant waits for somebody else to wake a paused or suspended sandbox.
 	dormant bool
+	// passive wakes nothing, whatever the sandbox's policy.
+	passive bool
+	// anyState goes to the owner even if the sandbox will not run.
+	anyState bool
 	// settle, if set, ends the search with no place by returning true. It sees
 	// each record that names no other host.
 	settle func(*sandbox.Sandbox) bool
@@ -172,6 +176,7 @@ func (s *Service) look(ctx context.Context, find *search) (place, retry, error) 
 	local, err := s.acquire(find.Target, find.minEpoch)
 	switch {
 	case err == nil:
+		s.routes.Remove(find.Sandbox)
 		return place{guest: local}, never, nil
 	case errors.Is(err, access.ErrFenced) && !find.dormant:
 		return place{}, never, Explain(err)
@@ -194,13 +199,14 @@ func (s *Service) look(ctx context.Context, find *search) (place, retry, error) 
 		return place{}, never, readErr
 	}
 	find.minEpoch = record.Epoch
-	return s.decide(ctx, find, record, errors.Is(err, access.ErrBusy))
+	return s.decide(ctx, find, record, err)
 }
 
-func (s *Service) decide(ctx context.Context, find *search, record *sandbox.Sandbox, busy bool) (place, retry, error) {
+// decide goes by the record, once this host has refused the guest.
+func (s *Service) decide(ctx context.Context, find *search, record *sandbox.Sandbox, refusal error) (place, retry, error) {
 	heading := record.Heading()
 	asleep := heading == sandbox.Paused || heading == sandbox.Suspended
-	if record.Placed() && !s.owns(record) && (heading == sandbox.Running || find.settle != nil) {
+	if record.Placed() && !s.owns(record) && (heading == sandbox.Running || find.anyState) {
 		owner, err := s.routeTo(ctx, record)
 		return place{route: owner}, never, err
 	}
@@ -208,18 +214,20 @@ func (s *Service) decide(ctx context.Context, find *search, record *sandbox.Sand
 		return place{}, never, nil
 	}
 	switch {
-	case asleep && find.dormant:
-		return place{}, soon, nil
-	case asleep && find.Source != "" && record.Idle.Wakes(find.Source):
+	case asleep && !find.passive && find.Source != "" && record.Idle.Wakes(find.Source):
 		if err := s.wake(ctx, find, record); err != nil {
 			return place{}, never, err
 		}
+		return place{}, soon, nil
+	case asleep && find.dormant:
 		return place{}, soon, nil
 	case heading != sandbox.Running:
 		return place{}, never, NotRunning(record)
 	case !s.owns(record):
 		return place{}, soon, nil
-	case busy || record.Head() != nil || find.dormant:
+	case errors.Is(refusal, access.ErrCrashed) && record.Head() == nil:
+		return place{}, never, Explain(refusal)
+	case errors.Is(refusal, access.ErrBusy) || record.Head() != nil || find.dormant:
 		find.missingSince = time.Time{}
 	case find.missingSince.IsZero():
 		find.missingSince = time.Now()

@@ -12,6 +12,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"sandbar/internal/host/access"
+	"sandbar/internal/sandbox"
 	"sandbar/internal/settings"
 	"sandbar/internal/store"
 )
@@ -41,6 +42,13 @@ type Service struct {
 	fleet  *store.Fleet
 	routes *lru.Cache[string, route]
 	peers  *http.Transport
+
+	// tickets are by hash, relaySecrets by sandbox, and attachedBefore by session.
+	tickets        *lru.Cache[string, *sandbox.Ticket]
+	relaySecrets   *lru.Cache[string, relaySecret]
+	attachedBefore *lru.Cache[string, bool]
+	holds          holds
+	departures     departures
 }
 
 const (
@@ -52,15 +60,20 @@ const (
 
 // New returns a Service. On a host, also call Run.
 func New(cfg Config) *Service {
-	routes, _ := lru.New[string, route](cacheEntries) // fails only for a size below 1
 	return &Service{
 		settings: cfg.Settings, store: cfg.Store, host: cfg.Host, waker: cfg.Waker,
-		fleet: store.NewFleet(cfg.Store), routes: routes,
+		fleet: store.NewFleet(cfg.Store), routes: newCache[route](),
+		tickets: newCache[*sandbox.Ticket](), relaySecrets: newCache[relaySecret](), attachedBefore: newCache[bool](),
 		peers: &http.Transport{
 			DialContext: dialPeer, DisableCompression: true,
 			MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second,
 		},
 	}
+}
+
+func newCache[T any]() *lru.Cache[string, T] {
+	cache, _ := lru.New[string, T](cacheEntries) // fails only for a size below 1
+	return cache
 }
 
 // OnHost is false in the Lambda, which can hold no stream.

@@ -36,6 +36,12 @@ var sessionPrefixes = map[SessionKind]string{
 // NewID returns an id for a session of this kind.
 func (k SessionKind) NewID() string { return NewID(sessionPrefixes[k]) }
 
+// Prefix starts the ids of this kind. It is empty for no known kind.
+func (k SessionKind) Prefix() string { return sessionPrefixes[k] }
+
+// Has says whether id is of this kind. The empty kind has all.
+func (k SessionKind) Has(id string) bool { return strings.HasPrefix(id, k.Prefix()) }
+
 // CheckSessionID refuses what is not the id of any kind of session.
 func CheckSessionID(field, id string) error {
 	for _, prefix := range sessionPrefixes {
