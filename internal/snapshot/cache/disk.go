@@ -3,10 +3,12 @@ package cache
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"sandbar/internal/snapshot"
 )
@@ -19,9 +21,12 @@ const (
 	tempPrefix   = "tmp-"
 )
 
+// sealed is the modification time of every part in the cache.
+var sealed = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
 // stored describes an entry on disk.
 type stored struct {
-	sizes map[string]int64 // by file name
+	files []os.FileInfo
 	usage int64
 	packs []string
 }
@@ -108,31 +113,36 @@ func (c *Cache) loadSlot(entry os.DirEntry) (*slot, error) {
 	return s, err
 }
 
-// measure describes the entry in dir, whose files must be as long as m says.
+// measure describes the entry in dir. Its files must be as long as m says, and
+// still sealed.
 func measure(dir string, k key, m *snapshot.Manifest) (*stored, error) {
-	st := &stored{sizes: map[string]int64{}, packs: m.Packs}
-	names := []string{manifestFile}
-	for part := range k.paths(dir, m) {
-		names = append(names, string(part))
+	written, err := os.Stat(filepath.Join(dir, manifestFile))
+	if err != nil {
+		return nil, err
 	}
-	for _, name := range names {
-		path := filepath.Join(dir, name)
-		var stat syscall.Stat_t
-		if err := syscall.Stat(path, &stat); err != nil {
-			return nil, &os.PathError{Op: "stat", Path: path, Err: err}
+	st := &stored{files: []os.FileInfo{written}, packs: m.Packs}
+	for part, path := range k.paths(dir, m) {
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
 		}
-		if f := m.File(snapshot.Part(name)); f != nil && f.Size != stat.Size {
-			return nil, &os.PathError{Op: "check length of", Path: path, Err: snapshot.ErrCorrupt}
+		if info.Size() != m.File(part).Size || !info.ModTime().Equal(sealed) {
+			return nil, fmt.Errorf("%s has changed since it was saved", path)
 		}
-		st.sizes[name] = stat.Size
-		st.usage += stat.Blocks * 512
+		st.files = append(st.files, info)
+	}
+	for _, info := range st.files {
+		if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+			st.usage += stat.Blocks * 512
+		}
 	}
 	return st, nil
 }
 
 func (st *stored) intact(dir string) bool {
-	for name, size := range st.sizes {
-		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || info.Size() != size {
+	for _, was := range st.files {
+		is, err := os.Stat(filepath.Join(dir, was.Name()))
+		if err != nil || is.Size() != was.Size() || !is.ModTime().Equal(was.ModTime()) {
 			return false
 		}
 	}
@@ -154,6 +164,10 @@ func (c *Cache) publish(k key, m *snapshot.Manifest, fill func(snapshot.Paths) e
 	for _, path := range paths {
 		// An adopted file may belong to a jail's user, who could make it writable.
 		if err := errors.Join(os.Chown(path, os.Geteuid(), os.Getegid()), os.Chmod(path, 0o444)); err != nil {
+			return err
+		}
+		// Whatever the clock does, a later write then shows in the file's time.
+		if err := os.Chtimes(path, time.Time{}, sealed); err != nil {
 			return err
 		}
 	}

@@ -115,7 +115,7 @@ func (c *Cache) startDownload(ctx context.Context, s *slot) *download {
 }
 
 // present reports whether s is on disk, and discards what is left of it if
-// someone has removed or cut a file. c.mu is held.
+// someone has removed or changed a file. c.mu is held.
 func (c *Cache) present(s *slot) bool {
 	if s.stored != nil && !s.stored.intact(c.entryDir(s.key)) {
 		c.discard(s)
