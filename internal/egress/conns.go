@@ -25,6 +25,15 @@ func start[T any](fn func() (T, error)) *future[T] {
 	return f
 }
 
+func (f *future[T]) finished() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
+}
+
 func (f *future[T]) wait() (T, error) {
 	<-f.done
 	return f.value, f.err
@@ -34,15 +43,16 @@ func (f *future[T]) wait() (T, error) {
 type prefixedConn struct {
 	net.Conn
 
-	prefix  func() ([]byte, error)
+	// early is a read that may still be under way.
+	early   *future[[]byte]
 	pending []byte
 	err     error
 }
 
 func (c *prefixedConn) Read(p []byte) (int, error) {
-	if c.prefix != nil {
-		c.pending, c.err = c.prefix()
-		c.prefix = nil
+	if c.early != nil {
+		c.pending, c.err = c.early.wait()
+		c.early = nil
 	}
 	switch {
 	case len(c.pending) > 0:

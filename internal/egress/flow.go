@@ -111,7 +111,7 @@ func (f *flow) serve(ctx context.Context) error {
 		n, err := server.Read(buffer)
 		return buffer[:n], err
 	})
-	greeted := &prefixedConn{Conn: server, prefix: greeting.wait}
+	greeted := &prefixedConn{Conn: server, early: greeting}
 	select {
 	case <-greeting.done:
 		return f.relay(greeted, server)
@@ -164,6 +164,9 @@ func (f *flow) findRoutes(ctx context.Context) ([]route, error) {
 	addrs, err := g.resolve(ctx, KindConnection, name, port)
 	if _, refused := errors.AsType[*refusedError](err); err != nil && !refused { //nolint:errcheck // Only the type matters.
 		err = refuse(KindConnection, name, netip.AddrPortFrom(netip.Addr{}, port), "the name could not be resolved")
+	}
+	if err == nil && aliasOf(name) == addr {
+		g.aliases.assign(name) // The next connection need not say it.
 	}
 	routes := make([]route, len(addrs))
 	for i, addr := range addrs {

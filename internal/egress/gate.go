@@ -69,6 +69,7 @@ type Gate struct {
 	addresses *cache[string, []netip.Addr]
 	lookups   *rate.Limiter
 	upstreams *semaphore.Weighted
+	requests  *semaphore.Weighted
 
 	refusals                             refusalLog
 	connections, queries, sent, received atomic.Int64
@@ -90,6 +91,7 @@ func (s *Service) Serve(listeners *network.Listeners, rules Rules) *Gate {
 		addresses: newCache[string, []netip.Addr](maxCachedNames, answerLifetime),
 		lookups:   rate.NewLimiter(lookupsPerSecond, 2*lookupsPerSecond),
 		upstreams: semaphore.NewWeighted(int64(s.config.MaxConnections)),
+		requests:  semaphore.NewWeighted(int64(s.config.MaxConnections)),
 		flows:     map[*flow]struct{}{},
 	}
 	g.Update(rules)

@@ -25,13 +25,17 @@ const (
 	handshakeTimeout = 30 * time.Second
 	maxStreams       = 100
 	maxReplyHeaders  = 256 << 10
+	// receiveWindow bounds what hostd holds for an HTTP/2 peer that reads slowly.
+	receiveWindow = 512 << 10
+	// halfClosePatience is how long a guest that has stopped sending may wait for a reply.
+	halfClosePatience = 30 * time.Second
 )
 
 // silent stands in for net/http's log, whose messages quote peers' bytes.
 var silent = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 
 // intercept poses as the server that the guest named, and proxies its requests.
-func (f *flow) intercept(ctx context.Context, server net.Conn) error {
+func (f *flow) intercept(ctx context.Context, server *prefixedConn) error {
 	host := f.route.claim
 	certificate, err := f.gate.service.certificate(ctx, f.gate.rules.Load().Org, host)
 	if err != nil {
@@ -61,7 +65,7 @@ type httpProxy struct {
 }
 
 // proxyHTTP serves the guest until it leaves. The first request uses server.
-func (f *flow) proxyHTTP(ctx context.Context, guest, server net.Conn, verifiedHost string) error {
+func (f *flow) proxyHTTP(ctx context.Context, guest net.Conn, server *prefixedConn, verifiedHost string) error {
 	serving, finish := context.WithCancel(ctx)
 	defer finish()
 	p := &httpProxy{flow: f, route: f.route, verifiedHost: verifiedHost, finish: finish}
@@ -69,7 +73,11 @@ func (f *flow) proxyHTTP(ctx context.Context, guest, server net.Conn, verifiedHo
 	p.transport = &http.Transport{
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
 			if !used.Swap(true) {
-				return server, nil
+				// A server that has spoken unasked has grown tired of waiting.
+				if !server.early.finished() {
+					return server, nil
+				}
+				_ = server.Close()
 			}
 			again, err := f.gate.dial(ctx, p.route, connectTimeout)
 			if err != nil {
@@ -83,13 +91,14 @@ func (f *flow) proxyHTTP(ctx context.Context, guest, server net.Conn, verifiedHo
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxReplyHeaders,
 		MaxIdleConnsPerHost:    1,
+		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: receiveWindow},
 	}
 	defer p.transport.CloseIdleConnections()
 	web := &http.Server{ //nolint:gosec // A paused guest must not time out, and its connections are bounded.
 		Handler:                      p,
 		ErrorLog:                     silent,
 		MaxHeaderBytes:               maxOpening,
-		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerConnection: receiveWindow},
 		DisableGeneralOptionsHandler: true,
 		BaseContext:                  func(net.Listener) context.Context { return serving },
 		ConnState: func(_ net.Conn, state http.ConnState) {
@@ -102,6 +111,11 @@ func (f *flow) proxyHTTP(ctx context.Context, guest, server net.Conn, verifiedHo
 }
 
 func (p *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !p.flow.gate.requests.TryAcquire(1) {
+		p.fail(w, http.StatusTooManyRequests, p.refuse(p.route.claim, "the sandbox has too many requests under way"))
+		return
+	}
+	defer p.flow.gate.requests.Release(1)
 	host, status, err := p.checkHost(r)
 	if err != nil {
 		p.fail(w, status, err)
@@ -112,13 +126,34 @@ func (p *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.fail(w, http.StatusBadGateway, err)
 		return
 	}
-	upgraded := false
+	p.forward(w, r, host, added)
+}
+
+func (p *httpProxy) forward(w http.ResponseWriter, r *http.Request, host string, added http.Header) {
+	var upgraded bool
+	var replied atomic.Bool
+	if p.verifiedHost == "" {
+		// net/http takes a half-close for leaving, but clients like netcat still listen.
+		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		defer cancel()
+		defer context.AfterFunc(r.Context(), func() {
+			select {
+			case <-ctx.Done():
+			case <-time.After(halfClosePatience):
+				if !replied.Load() {
+					cancel()
+				}
+			}
+		})()
+		r = r.WithContext(ctx)
+	}
 	proxy := &httputil.ReverseProxy{
 		Transport:     p.transport,
 		ErrorLog:      silent,
 		FlushInterval: -1,
 		Rewrite:       func(request *httputil.ProxyRequest) { p.rewrite(request, added) },
 		ModifyResponse: func(reply *http.Response) error {
+			replied.Store(true)
 			upgraded = reply.StatusCode == http.StatusSwitchingProtocols
 			// A nil entry stops net/http from making one up.
 			w.Header()["Content-Type"], w.Header()["Date"] = nil, nil

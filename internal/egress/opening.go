@@ -107,14 +107,20 @@ func parseOpening(guest io.Reader) (opening, error) {
 }
 
 func detect(stream *recorder) (protocol, error) {
-	const tlsHandshake = "\x16\x03"
+	// A handshake record, whose sixth byte says that it holds a hello.
+	const tlsHandshake, helloOffset, clientHello = "\x16\x03", 5, 1
 	for {
 		if err := stream.readMore(); err != nil {
 			return opaque, err
 		}
 		start := string(stream.seen[:min(len(stream.seen), len("OPTIONS "))])
 		if strings.HasPrefix(start, tlsHandshake) {
-			return secureTLS, nil
+			if len(start) <= helloOffset {
+				continue
+			}
+			if start[helloOffset] == clientHello {
+				return secureTLS, nil
+			}
 		}
 		if end := bytes.IndexByte(stream.seen, '\n'); end >= 0 {
 			if requestLinePattern.Match(stream.seen[:end+1]) {

@@ -120,17 +120,25 @@ func TestUnprivilegedVMMOpensTap(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		// The raw call changes this thread alone, and drops its capabilities.
-		const keep, nobody = ^uintptr(0), 65534
-		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, keep, nobody, keep); errno != 0 {
-			return errno
-		}
-		err = unix.IoctlIfreq(int(tun.Fd()), unix.TUNSETIFF, request)
-		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, keep, 0, keep); errno != 0 {
-			return errno
-		}
-		return errors.Join(err, tun.Close())
+		return errors.Join(
+			setEffective(unix.SYS_SETRESGID, network.VMMGroup),
+			setEffective(unix.SYS_SETRESUID, network.VMMGroup+7),
+			unix.IoctlIfreq(int(tun.Fd()), unix.TUNSETIFF, request),
+			setEffective(unix.SYS_SETRESUID, 0),
+			setEffective(unix.SYS_SETRESGID, 0),
+			tun.Close(),
+		)
 	}))
+}
+
+// setEffective changes an id of the calling thread alone. A uid other than
+// root's drops its capabilities meanwhile.
+func setEffective(call, id uintptr) error {
+	const keep = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(call, keep, id, keep); errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 func TestDial(t *testing.T) {

@@ -15,6 +15,9 @@ import (
 	"sandbar/internal/guest"
 )
 
+// VMMGroup is the gid that a VMM without CAP_NET_ADMIN needs to open the tap.
+const VMMGroup = 1 << 31
+
 var (
 	gatewayIP = netip.MustParseAddr(guest.GatewayIP)
 	guestIP   = netip.MustParseAddr(guest.IP)
@@ -66,8 +69,9 @@ func setSysctl(name, value string) error {
 	return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0o600)
 }
 
-// createTap gives the tap no owner, which the netlink library cannot do, so
-// that a jailed VMM can open it whatever its uid.
+// createTap gives the tap a group but no owner, which the netlink library
+// cannot do, so that a jailed VMM can open it whatever its uid. With neither,
+// some kernels demand CAP_NET_ADMIN.
 func createTap() error {
 	// A child forked now would hold the tap, and keep it busy, until its exec.
 	syscall.ForkLock.RLock()
@@ -84,6 +88,9 @@ func createTap() error {
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
 		return os.NewSyscallError("TUNSETIFF", err)
+	}
+	if err := unix.IoctlSetInt(fd, unix.TUNSETGROUP, VMMGroup); err != nil {
+		return os.NewSyscallError("TUNSETGROUP", err)
 	}
 	return os.NewSyscallError("TUNSETPERSIST", unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1))
 }
