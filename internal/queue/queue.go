@@ -20,6 +20,9 @@ import (
 // Doorbell is the body of a message.
 type Doorbell struct {
 	Sandbox string `json:"sandbox"`
+	// Round is set on the dispatcher's own retries. They stop when the
+	// reconciler rings anew, so that retries do not pile up.
+	Round int64 `json:"round,omitempty"`
 }
 
 // Parse reads the body of a message.

@@ -29,7 +29,7 @@ type PoolCount struct {
 	Claimed int `json:"claimed"`
 }
 
-// Host is the record of one machine. The host writes all but Lost and Cordoned.
+// Host is the record of one machine. The host writes all but Lost, ReviewAt and Cordoned.
 type Host struct {
 	// ID is a UUID that lasts as long as the host's state directory.
 	ID       string `json:"id"`
@@ -49,6 +49,8 @@ type Host struct {
 	LeaseUntil time.Time `json:"lease_until"`
 	// Lost is set by the reconciler once the lease has lapsed, and cleared by a renewal.
 	Lost bool `json:"lost,omitempty"`
+	// ReviewAt is when the reconciler next looks at a lost host.
+	ReviewAt time.Time `json:"review_at,omitzero"`
 	// Closing says that the host is shutting down.
 	Closing   bool      `json:"closing,omitempty"`
 	Cordoned  bool      `json:"cordoned,omitempty"`

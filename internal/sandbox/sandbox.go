@@ -96,6 +96,8 @@ type Sandbox struct {
 
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`
+	// RungAt is when the reconciler last rang for its line.
+	RungAt time.Time `json:"rung_at,omitzero"`
 
 	// Finished and Retired are what this change ended. The store writes them
 	// with the sandbox; they are empty when it is read.
@@ -113,6 +115,9 @@ func (s *Sandbox) Head() *Operation {
 	}
 	return &s.Line[0]
 }
+
+// QuietSince is when the sandbox was last changed or rung for.
+func (s *Sandbox) QuietSince() time.Time { return later(s.UpdatedAt, s.RungAt) }
 
 // Doomed says whether the sandbox is deleted, or will be.
 func (s *Sandbox) Doomed() bool {

@@ -29,7 +29,7 @@ var Sandboxes = &Kind[sandbox.Sandbox]{
 	Key:  func(s *sandbox.Sandbox) Key { return SandboxKey(s.ID) },
 	Due: func(s *sandbox.Sandbox) time.Time {
 		if s.Head() != nil {
-			return s.UpdatedAt
+			return s.QuietSince()
 		}
 		if timer, ok := s.NextTimer(s.Seen); ok && !s.Placed() {
 			return timer.At
