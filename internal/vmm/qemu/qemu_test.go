@@ -1,16 +1,35 @@
 package qemu_test
 
 import (
+	"syscall"
 	"testing"
 
+	"sandbar/internal/vmm"
 	"sandbar/internal/vmm/qemu"
 	"sandbar/internal/vmm/vmmtest"
 )
 
-func TestContract(t *testing.T) {
+func newDriver(t *testing.T) vmm.Driver {
+	t.Helper()
 	driver, err := qemu.New(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	vmmtest.Run(t, driver)
+	return driver
+}
+
+func TestContract(t *testing.T) {
+	vmmtest.Run(t, newDriver(t), newDriver(t))
+}
+
+func TestSnapshotsLeaveOutFreedMemory(t *testing.T) {
+	m := vmmtest.Boot(t, vmmtest.Options{})
+	m.Shell(t, "yes | head -c 100M >/dev/shm/big; rm /dev/shm/big")
+	var stat syscall.Stat_t
+	if err := syscall.Stat(m.Snapshot(t).Memory, &stat); err != nil {
+		t.Fatal(err)
+	}
+	if mib := stat.Blocks * 512 >> 20; mib > 120 {
+		t.Errorf("the memory of an idle guest takes %d MiB", mib)
+	}
 }

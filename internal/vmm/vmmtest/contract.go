@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,14 +18,19 @@ import (
 )
 
 // Run checks driver against the contract of package vmm. It boots one VM, and
-// every case works on a clone of it.
-func Run(t *testing.T, driver vmm.Driver) {
+// every case works on a clone of it. Successors are drivers made anew with the
+// same settings; they take a VM over as a restarted hostd would.
+func Run(t *testing.T, driver vmm.Driver, successors ...vmm.Driver) {
 	t.Helper()
 	if info := driver.Info(); info.Name == "" || info.Version == "" || info.CPU == "" {
 		t.Errorf("Info() = %+v; want a name, a version and a CPU", info)
 	}
-	booted := Boot(t, Options{Driver: driver, VCPU: 2, MemoryMiB: 256})
-	if !t.Run("Boot", func(t *testing.T) { testBoot(t, booted) }) {
+	images, err := Images()
+	check(t, err)
+	// Any EROFS serves to fill the remaining drives.
+	filler := slices.Repeat([]string{images.Kernel.Modules.Path}, guest.MaxLayers-len(images.Template.Layers))
+	booted := Boot(t, Options{Driver: driver, VCPU: 2, MemoryMiB: 256, Layers: filler})
+	if !t.Run("Boot", func(t *testing.T) { testBoot(t, booted, images.Kernel.Release) }) {
 		return
 	}
 	// One file is only in memory; the other is on the disk and not in memory.
@@ -39,7 +45,7 @@ func Run(t *testing.T, driver vmm.Driver) {
 		{"PauseAndResume", testPauseAndResume},
 		{"ClonesDiverge", testClonesDiverge},
 		{"SnapshotsRepeat", testSnapshotsRepeat},
-		{"Attach", testAttach},
+		{"Attach", func(t *testing.T, s Snapshot) { testAttach(t, s, successors) }},
 		{"Destroy", testDestroy},
 		{"FailedStart", testFailedStart},
 		{"GuestEnds", testGuestEnds},
@@ -48,11 +54,8 @@ func Run(t *testing.T, driver vmm.Driver) {
 	}
 }
 
-func testBoot(t *testing.T, m *Machine) {
-	images, err := Images()
-	check(t, err)
-	expect(t, m, "uname -r; nproc; cat /sys/block/vda/ro /sys/block/vdb/ro /sys/block/vdc/ro",
-		images.Kernel.Release+"\n2\n0\n1\n1")
+func testBoot(t *testing.T, m *Machine, release string) {
+	expect(t, m, "uname -r; nproc; cat /sys/block/vd?/ro", release+"\n2\n0"+strings.Repeat("\n1", len(m.Spec.ReadOnly)))
 	if session, err := unix.Getsid(m.VM.PID()); err != nil {
 		t.Errorf("session of process %d: %v", m.VM.PID(), err)
 	} else if own, _ := unix.Getsid(0); session == own {
@@ -76,10 +79,13 @@ func testPauseAndResume(t *testing.T, origin Snapshot) {
 	expect(t, m, "cat /dev/shm/mark", "origin")
 }
 
-func testAttach(t *testing.T, origin Snapshot) {
+func testAttach(t *testing.T, origin Snapshot, successors []vmm.Driver) {
 	m, ctx := origin.Restore(t), bounded(t)
 	first := m.VM
 	attach := func() {
+		if len(successors) > 0 {
+			m.Driver, successors = successors[0], successors[1:]
+		}
 		vm, err := m.Driver.Attach(ctx, m.Spec)
 		check(t, err)
 		if vm.PID() != first.PID() {
