@@ -1,0 +1,109 @@
+package secrets_test
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	"github.com/google/uuid"
+
+	"sandbar/internal/local/emulator"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/secrets"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newStore names its deployment afresh, since emulators in one process share their state.
+func newStore(t *testing.T) (*secrets.Store, *secretsmanager.Client, string) {
+	t.Helper()
+	aws, err := emulator.Start(t.TempDir())
+	check(t, err)
+	t.Cleanup(func() { check(t, aws.Close()) })
+	client, deployment := secretsmanager.NewFromConfig(emulator.Config(aws.URL, "test")), uuid.NewString()
+	return secrets.New(client, deployment), client, deployment
+}
+
+func TestPutValueDelete(t *testing.T) {
+	store, _, _ := newStore(t)
+	ctx := t.Context()
+	for range 2 {
+		for _, value := range []string{"one", "two"} {
+			check(t, store.Put(ctx, "acme", "e2b/token", value))
+			if got, err := store.Value(ctx, "acme", "e2b/token"); got != value || err != nil {
+				t.Errorf("Value = %q, %v; want %q", got, err, value)
+			}
+		}
+		if _, err := store.Value(ctx, "rival", "e2b/token"); sandbox.CodeOf(err) != sandbox.CodeNotFound {
+			t.Errorf("another organization's Value: %v", err)
+		}
+		check(t, errors.Join(store.Delete(ctx, "acme", "e2b/token"), store.Delete(ctx, "acme", "e2b/token")))
+		if _, err := store.Value(ctx, "acme", "e2b/token"); sandbox.CodeOf(err) != sandbox.CodeNotFound {
+			t.Errorf("Value after Delete: %v", err)
+		}
+	}
+	if err := store.Put(ctx, "acme", "empty", ""); sandbox.CodeOf(err) != sandbox.CodeInvalid {
+		t.Errorf("Put of nothing: %v", err)
+	}
+}
+
+func TestOnlyTheOrganizationsPrefixIsRead(t *testing.T) {
+	store, client, deployment := newStore(t)
+	create := func(name string) string {
+		created, err := client.CreateSecret(t.Context(), &secretsmanager.CreateSecretInput{Name: &name, SecretString: new("s3cret")})
+		check(t, err)
+		return *created.ARN
+	}
+	own := create(deployment + "/orgs/acme/token")
+	if got, err := store.Value(t.Context(), "acme", own); got != "s3cret" || err != nil {
+		t.Errorf("Value(%s) = %q, %v", own, got, err)
+	}
+	for _, secret := range []string{
+		create(deployment + "/orgs/acme2/token"),
+		create(deployment + "/authorities/acme"),
+		create("other/" + deployment + "/orgs/acme/token"),
+		strings.Replace(own, "secretsmanager", "ssm", 1),
+		own + ":secret:other",
+		"../acme2/token", "a//b", "*", "", strings.Repeat("a", 512),
+	} {
+		if _, err := store.Value(t.Context(), "acme", secret); sandbox.CodeOf(err) != sandbox.CodeInvalid {
+			t.Errorf("Value(%s): %v", secret, err)
+		}
+	}
+}
+
+func TestRacingHostsShareOneAuthority(t *testing.T) {
+	store, _, _ := newStore(t)
+	var hosts, generating sync.WaitGroup
+	got := make([]string, 4)
+	generating.Add(len(got))
+	for i := range got {
+		hosts.Go(func() {
+			var err error
+			got[i], err = store.Authority(t.Context(), "acme", func() (string, error) {
+				generating.Done()
+				generating.Wait()
+				return "authority " + strconv.Itoa(i), nil
+			})
+			if err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	hosts.Wait()
+	stored, err := store.Authority(t.Context(), "acme", func() (string, error) { return "", errors.ErrUnsupported })
+	check(t, err)
+	for _, authority := range got {
+		if authority != stored {
+			t.Errorf("a host got %q, but %q is stored", authority, stored)
+		}
+	}
+}
