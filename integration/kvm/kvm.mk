@@ -7,7 +7,10 @@
 KVM_PACKAGES = ./internal/vmm/firecracker ./internal/hostsetup $(shell go list ./integration/... | grep -v '/kvm$$')
 KVM_RUNNER = $(AS_ROOT) $(CURDIR)/bin/kvm $(KVM_FLAGS)
 
-.PHONY: test-kvm run-kvm kvm-setup
+.PHONY: test-kvm run-kvm kvm-setup install-firecracker
+
+install-firecracker: build-local
+	SANDBAR_ROOT_REASON="Firecracker is installed under /opt" $(AS_ROOT) bin/sandbar host-setup --install-only
 
 kvm-setup: build-local
 	go build -o bin/ ./integration/kvm

@@ -71,7 +71,7 @@ func run(ctx context.Context, o options) (status int, err error) {
 	release, err := firecracker.Inspect(dir)
 	if err != nil {
 		return 0, fmt.Errorf("no Firecracker to test on: %w\n"+
-			"Run `sudo bin/sandbar host-setup --install-only`, or set SANDBAR_FIRECRACKER_DIR to a folder that holds firecracker and jailer", err)
+			"Run `make install-firecracker`, or set SANDBAR_FIRECRACKER_DIR to a folder that holds firecracker and jailer", err)
 	}
 	if o.check {
 		return 0, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -131,7 +132,7 @@ func (j jail) furnish(root string, spec vmm.Spec, uid int) error {
 			return err
 		}
 	}
-	return j.give(diskFile, spec.Disk, uid)
+	return errors.Join(j.give(diskFile, spec.Disk, uid), giveTap(spec.NetNS, uid))
 }
 
 // give links a file that is this VM's alone into the jail, for it to write.
@@ -220,11 +221,29 @@ func (j jail) adopt(program string) (*process.Process, error) {
 }
 
 func (j jail) followOutput(monitor *process.Process) error {
-	if err := errors.Join(j.console.follow(monitor.Done()), j.log.follow(monitor.Done())); err != nil {
+	err := errors.Join(j.console.follow(monitor.Done(), func() { j.endIfHalted(monitor) }), j.log.follow(monitor.Done(), func() {}))
+	if err != nil {
 		return err
 	}
 	monitor.BoundLogs(j.console.file(), j.log.file())
 	return nil
+}
+
+var haltNotice = regexp.MustCompile(`\] reboot: (Power down|(Power off not available: )?System halted( instead)?)\r?\n$`)
+
+// endIfHalted kills the monitor if the kernel's last words say that it has
+// stopped. On x86 Firecracker has no power switch, and would idle for ever.
+// Only the guest's root can write to the console, and root may halt it anyway.
+func (j jail) endIfHalted(monitor *process.Process) {
+	console, err := process.ReadLog(j.console.file())
+	if err != nil || !haltNotice.Match(console[max(0, len(console)-100):]) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
+	if err := monitor.Kill(ctx); err != nil {
+		slog.Warn("cannot end a halted VM", "pid", monitor.PID(), "error", err)
+	}
 }
 
 // lastWords returns the end of the monitor's log, as a suffix for an error.

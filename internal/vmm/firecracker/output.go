@@ -51,8 +51,8 @@ func (o output) open() (int, error) {
 	return fd, nil
 }
 
-// follow drains the pipe whenever it has content, until done.
-func (o output) follow(done <-chan struct{}) error {
+// follow drains the pipe and calls drained, at once and then whenever it has content, until done.
+func (o output) follow(done <-chan struct{}, drained func()) error {
 	fd, err := o.open()
 	if err != nil {
 		return err
@@ -71,6 +71,7 @@ func (o output) follow(done <-chan struct{}) error {
 		// Read calls back each time that the pipe becomes readable, until it is closed.
 		_ = raw.Read(func(uintptr) bool {
 			drain()
+			drained()
 			time.Sleep(drainPause)
 			return false
 		})
