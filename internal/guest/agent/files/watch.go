@@ -99,7 +99,7 @@ func (w *Watcher) add(dir string, announce bool) error {
 func (w *Watcher) Run() {
 	if raw, err := w.inotify.SyscallConn(); err == nil {
 		_ = raw.Read(func(uintptr) bool {
-			for w.readEvents() { //nolint:revive // readiness is signalled only once
+			for w.readEvents() {
 			}
 			return false
 		})

@@ -96,7 +96,7 @@ type writer struct {
 }
 
 func (w writer) append(body io.Reader) (int64, error) {
-	f, err := os.OpenFile(w.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644) //nolint:gosec // the usual mode of a user's file
+	f, err := os.OpenFile(w.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return 0, err
 	}

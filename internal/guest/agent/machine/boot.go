@@ -190,7 +190,7 @@ func makeSkeleton() error {
 }
 
 func writePublic(path string, content []byte) error {
-	return os.WriteFile(path, content, 0o644) //nolint:gosec // every user of the guest reads these
+	return os.WriteFile(path, content, 0o644)
 }
 
 func (m *Machine) enterRoot() error {
