@@ -25,8 +25,9 @@ const (
 // stdio is both ends of a process's standard streams.
 type stdio struct {
 	child   []uintptr // descriptors 0, 1 and 2
-	owned   []int     // the same, each once
-	input   *os.File  // nil if there is no input
+	owned   []int     // those that were made for it, each once
+	null    *os.File
+	input   *os.File // nil if there is no input
 	outputs map[guest.Stream]*os.File
 }
 
@@ -51,12 +52,14 @@ func openStdio(spec guest.ProcessSpec, user account.User) (*stdio, error) {
 }
 
 func (s *stdio) openPipes(keepInput bool) (err error) {
-	if s.input, err = s.pipe(0); err != nil {
-		return err
+	if keepInput {
+		s.input, err = s.pipe(0)
+	} else if s.null, err = os.Open(os.DevNull); err == nil {
+		// Not an empty pipe: ripgrep and others would take that for their input.
+		s.child = []uintptr{s.null.Fd()}
 	}
-	if !keepInput {
-		_ = s.input.Close()
-		s.input = nil
+	if err != nil {
+		return err
 	}
 	for _, stream := range []guest.Stream{guest.Stdout, guest.Stderr} {
 		if s.outputs[stream], err = s.pipe(1); err != nil {
@@ -120,6 +123,7 @@ func control(f *os.File, use func(fd int) error) error {
 }
 
 func (s *stdio) closeChild() {
+	_ = s.null.Close()
 	for _, fd := range s.owned {
 		_ = unix.Close(fd)
 	}
