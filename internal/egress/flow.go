@@ -162,7 +162,7 @@ func (f *flow) findRoutes(ctx context.Context) ([]route, error) {
 	}
 
 	addrs, err := g.resolve(ctx, KindConnection, name, port)
-	if _, refused := errors.AsType[*refusedError](err); err != nil && !refused { //nolint:errcheck // Only the type matters.
+	if _, refused := errors.AsType[*refusedError](err); err != nil && !refused {
 		err = refuse(KindConnection, name, netip.AddrPortFrom(netip.Addr{}, port), "the name could not be resolved")
 	}
 	if err == nil && aliasOf(name) == addr {

@@ -109,7 +109,7 @@ func (ns *Namespace) Listen() (*Listeners, error) {
 		if err != nil {
 			return err
 		}
-		listeners.TCP = redirected{proxy.(*net.TCPListener)} //nolint:forcetypeassert,errcheck // "tcp4" gives no other.
+		listeners.TCP = redirected{proxy.(*net.TCPListener)}
 		if listeners.DNSOverUDP, err = plain.ListenPacket(ctx, "udp4", dns); err != nil {
 			return err
 		}

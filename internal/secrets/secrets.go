@@ -187,6 +187,6 @@ func (s *Store) read(ctx context.Context, id string) (string, error) {
 func missing(err error) bool { return err != nil && sandbox.CodeOf(err) == sandbox.CodeNotFound }
 
 func is[E error](err error) bool {
-	_, ok := errors.AsType[E](err) //nolint:errcheck // The first result is the error itself.
+	_, ok := errors.AsType[E](err)
 	return ok
 }
