@@ -6,7 +6,7 @@
 #   deps.sh path                       print the directory that holds the tools
 #   deps.sh packages WHY PACKAGE...    Debian packages
 #   deps.sh go-tool NAME PACKAGE@VERSION
-#   deps.sh python-tool NAME REQUIREMENT...   NAME is a program that they install
+#   deps.sh python-tool NAME REQUIREMENT...   NAME is a program that they install; PYTHON picks the interpreter
 set -euo pipefail
 
 readonly golangci_version=2.12.2
@@ -54,14 +54,14 @@ go_tool() {
 }
 
 python_tool() {
-  local name=$1 dir
+  local name=$1 python=${PYTHON:-python3} dir
   dir=$(tool_dir "$@")
   shift
   if [[ ! -e $dir/installed ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || packages "install $name" python3 python3-venv
+    "$python" -c 'import ensurepip' 2>/dev/null || packages "install $name" "$python" "$python-venv"
     echo "Installing $*" >&2
-    python3 -m venv --clear "$dir"
-    "$dir/bin/pip" install --quiet --disable-pip-version-check "$@"
+    "$python" -m venv --clear "$dir"
+    "$dir/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@"
     touch "$dir/installed"
   fi
   link_tool "$dir/bin/$name"

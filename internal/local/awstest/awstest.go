@@ -1,5 +1,5 @@
 // Package awstest gives a test its AWS services: emulators in this process, or
-// the emulator at AWS_ENDPOINT_URL when that is set.
+// those that the AWS_ENDPOINT_URL* variables name.
 //
 // Either way tests share tables and queues, and may share buckets, so name each
 // with Name.
@@ -7,7 +7,6 @@ package awstest
 
 import (
 	"crypto/rand"
-	"os"
 	"strings"
 	"testing"
 
@@ -29,20 +28,12 @@ func Config(t testing.TB) aws.Config {
 // The caller is the component "test"; emulator.Config(proxy.URL, name) makes others.
 func Faulty(t testing.TB) (aws.Config, *faults.Proxy) {
 	t.Helper()
-	endpoint := os.Getenv("AWS_ENDPOINT_URL")
-	external := endpoint != ""
-	if !external {
-		services, err := emulator.Start(t.TempDir())
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = services.Close() })
-		endpoint = services.URL
+	services, err := emulator.Start(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
 	}
-	proxy, err := faults.Start(faults.Options{
-		Upstream:          func(string) string { return endpoint },
-		SerializeDynamoDB: external,
-	})
+	t.Cleanup(func() { _ = services.Close() })
+	proxy, err := faults.Start(faults.Options{Upstream: services.Endpoint, SerializeDynamoDB: emulator.AnyExternal()})
 	if err != nil {
 		t.Fatal(err)
 	}

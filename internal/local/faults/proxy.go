@@ -28,6 +28,8 @@ type Options struct {
 	// SerializeDynamoDB sends one DynamoDB call upstream at a time. moto's
 	// transactions are not atomic otherwise.
 	SerializeDynamoDB bool
+	// Unrecorded keeps no Calls, for a proxy that runs without end.
+	Unrecorded bool
 }
 
 // Rule injects a Fault into the calls that match.
@@ -131,7 +133,9 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	p.mu.Lock()
 	index, rules := len(p.calls), slices.Clone(p.rules)
-	p.calls = append(p.calls, *call)
+	if !p.options.Unrecorded {
+		p.calls = append(p.calls, *call)
+	}
 	x := &exchange{proxy: p, request: r, call: call, chance: p.random.Float64()}
 	p.mu.Unlock()
 
@@ -139,7 +143,9 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	record := func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.calls[index] = *call
+		if !p.options.Unrecorded {
+			p.calls[index] = *call
+		}
 	}
 	defer func() {
 		call.End = time.Now()

@@ -1,0 +1,105 @@
+// Package balancer stands in for the Application Load Balancer in front of the hosts.
+package balancer
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	checkInterval = 250 * time.Millisecond
+	checkTimeout  = 30 * time.Second
+)
+
+// Balancer sends each request to the next healthy target. Like an ALB it
+// buffers nothing, keeps the Host header and never retries on another target.
+type Balancer struct {
+	targets   []*target
+	turn      atomic.Uint64
+	transport *http.Transport
+}
+
+type target struct {
+	address string
+	healthy atomic.Bool
+}
+
+// New returns a Balancer for "host:port" addresses, all unhealthy until Watch has seen otherwise.
+func New(addresses []string) *Balancer {
+	b := &Balancer{transport: &http.Transport{
+		MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true,
+	}}
+	for _, address := range addresses {
+		b.targets = append(b.targets, &target{address: address})
+	}
+	return b
+}
+
+// Watch checks each target's /readyz until ctx ends.
+func (b *Balancer) Watch(ctx context.Context) {
+	var checks sync.WaitGroup
+	for _, t := range b.targets {
+		checks.Go(func() {
+			for ctx.Err() == nil {
+				t.healthy.Store(b.check(ctx, t))
+				select {
+				case <-time.After(checkInterval):
+				case <-ctx.Done():
+				}
+			}
+		})
+	}
+	checks.Wait()
+}
+
+func (b *Balancer) check(ctx context.Context, t *target) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+t.address+"/readyz", nil)
+	if err != nil {
+		return false
+	}
+	response, err := b.transport.RoundTrip(request)
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	return response.StatusCode == http.StatusOK
+}
+
+// Healthy returns the addresses that passed their last check.
+func (b *Balancer) Healthy() []string {
+	var addresses []string
+	for _, t := range b.targets {
+		if t.healthy.Load() {
+			addresses = append(addresses, t.address)
+		}
+	}
+	return addresses
+}
+
+func (b *Balancer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	healthy := b.Healthy()
+	if len(healthy) == 0 {
+		http.Error(w, "no host is ready", http.StatusServiceUnavailable)
+		return
+	}
+	address := healthy[b.turn.Add(1)%uint64(len(healthy))]
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is so already.
+	proxy := httputil.ReverseProxy{
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", address, p.In.URL.RawQuery
+			p.SetXForwarded()
+			p.Out.Header.Del("X-Forwarded-Host") // An ALB sends none.
+		},
+		Transport:     b.transport,
+		FlushInterval: -1,
+		ErrorLog:      slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+	}
+	proxy.ServeHTTP(w, r)
+}
