@@ -82,8 +82,8 @@ func (c *Cache) buildKernel(ctx context.Context, out, work string) error {
 		return err
 	}
 	// A fixed time and UUID give one package the same digest on every machine.
-	err = makeEROFS(ctx, filepath.Join(out, "modules.erofs"), filepath.Join(usr, "lib/modules"),
-		"--all-root", "-T0", "-U00000000-0000-0000-0000-000000000000")
+	err = run(tool(ctx, "mkfs.erofs", "--quiet", "--all-root", "-T0", "-U00000000-0000-0000-0000-000000000000",
+		filepath.Join(out, "modules.erofs"), filepath.Join(usr, "lib/modules")))
 	if err != nil {
 		return err
 	}

@@ -2,20 +2,23 @@ package image
 
 import (
 	"context"
-	_ "embed" // for finishScript
+	_ "embed" // for the scripts
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 )
 
-// templateFormat is part of the cache key: raise it when buildTemplate's results change.
+// templateFormat is part of the cache key: raise it when bootstrap.sh's results change.
 const templateFormat = 1
 
-//go:embed finish.sh
-var finishScript string
+var (
+	//go:embed bootstrap.sh
+	bootstrapScript string
+	//go:embed finish.sh
+	finishScript string
+)
 
 // guestSources is what apt in a guest reads, whichever mirror built its template.
 var guestSources = aptSources("http://deb.debian.org/debian", "http://deb.debian.org/debian-security")
@@ -71,22 +74,8 @@ func (c *Cache) buildTemplate(ctx context.Context, name string, r recipe, out, w
 	}
 	started := time.Now()
 	c.report("%s: building from Debian %s; this happens once and takes a few minutes", name, suite)
-	if err := c.bootstrap(ctx, name, r, work); err != nil {
-		return err
-	}
-	c.report("%s: packing the layer", name)
-	// LZ4 halves what is stored and sent, and unpacks quickly even under emulation.
-	if err := makeEROFS(ctx, filepath.Join(out, "layer.erofs"), filepath.Join(work, "root"), "-zlz4", "-C16384"); err != nil {
-		return err
-	}
-	c.report("%s: built in %s", name, time.Since(started).Round(time.Second))
-	return os.Rename(filepath.Join(work, "packages"), filepath.Join(out, "packages"))
-}
-
-// bootstrap fills work/root and lists its packages in work/packages.
-func (c *Cache) bootstrap(ctx context.Context, name string, r recipe, work string) error {
 	err := writeFiles(work, map[string]string{
-		"setup.sh": r.setup, "finish.sh": finishScript, "guest.list": guestSources,
+		"bootstrap.sh": bootstrapScript, "setup.sh": r.setup, "finish.sh": finishScript, "guest.list": guestSources,
 		"dpkg.cfg":   strings.Join(dpkgOptions, "\n") + "\n",
 		"build.list": aptSources(c.settings.Mirror, c.settings.SecurityMirror),
 	})
@@ -94,21 +83,14 @@ func (c *Cache) bootstrap(ctx context.Context, name string, r recipe, work strin
 		return err
 	}
 	// In namespaces of its own, a build that is killed leaves no mount and no process.
-	args := []string{
-		"--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
-		"mmdebstrap", "--verbose", "--mode=root", "--variant=apt", "--include=" + strings.Join(r.Packages, ","),
-		`--aptopt=Acquire::Retries "3"`,
-		// Given as --dpkgopt, exclusions would start a slow filter for each essential package.
-		`--extract-hook=cp dpkg.cfg "$1"/etc/dpkg/dpkg.cfg.d/99mmdebstrap`,
-		`--customize-hook=chroot "$1" sh -c "$(cat setup.sh)"`,
-		`--customize-hook=chroot "$1" sh -c "$(cat finish.sh)" finish "$(cat guest.list)" >packages`,
-	}
-	cmd := tool(ctx, "unshare", append(args, suite, "root", "build.list")...)
+	cmd := tool(ctx, "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
+		"sh", "bootstrap.sh", suite, strings.Join(r.Packages, ","), out)
 	cmd.Dir = work
 	log := &installLog{report: func(line string) { c.report("%s: %s", name, line) }}
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("mmdebstrap: %w: %s", errors.Join(ctx.Err(), err), lastLines(log.text.String()))
+		return fmt.Errorf("%w: %s", errors.Join(ctx.Err(), err), lastLines(log.text.String()))
 	}
+	c.report("%s: built in %s", name, time.Since(started).Round(time.Second))
 	return nil
 }

@@ -62,11 +62,6 @@ func lastLines(text string) string {
 	return strings.Join(lines[max(0, len(lines)-20):], "\n")
 }
 
-// makeEROFS packs the directory root into the new file dst.
-func makeEROFS(ctx context.Context, dst, root string, options ...string) error {
-	return run(tool(ctx, "mkfs.erofs", append(options, "--quiet", dst, root)...))
-}
-
 func writeFiles(dir string, contents map[string]string) error {
 	for name, content := range contents {
 		path := filepath.Join(dir, name)
