@@ -62,7 +62,7 @@ func NotRunning(record *sandbox.Sandbox) error {
 // UseDataPlane refuses, in the Lambda, what only a host can serve.
 func (s *Service) UseDataPlane(why string) error {
 	return sandbox.Errorf(sandbox.CodeInvalid, "%s; send this request to the data plane at %s", why, s.settings.DataURL).
-		With("reason", ReasonUseDataPlane).With("data_url", s.settings.DataURL)
+		With("reason", ReasonUseDataPlane).With("data_plane_url", s.settings.DataURL)
 }
 
 func sessionEnded(why string) error {

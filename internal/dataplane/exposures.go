@@ -15,29 +15,22 @@ const applyWait = 10 * time.Second
 
 // Expose opens or closes a port. Call it after RouteRecord: the owner ends the
 // port's connections if fewer callers are admitted now.
-func (s *Service) Expose(ctx context.Context, record *sandbox.Sandbox, wanted sandbox.Exposure, key Key) (result sandbox.Exposure, err error) {
+func (s *Service) Expose(ctx context.Context, record *sandbox.Sandbox, wanted sandbox.Exposure, key store.Idempotency) (sandbox.Exposure, error) {
 	narrowed := false
-	err = s.once(ctx, record.Org, key, func(tx *store.Tx, receipt *store.GuestReceipt) error {
+	result, replayed, err := store.Once(ctx, s.store, key, func(tx *store.Tx) (sandbox.Exposure, error) {
 		current, err := s.readForIngress(ctx, tx, record.Org, record.ID)
 		if err != nil {
-			return err
+			return wanted, err
 		}
-		before := current.Ingress.Port(wanted.Port)
-		if result, err = current.Ingress.Set(wanted, tx.Now); err != nil {
-			return err
-		}
-		narrowed, receipt.Exposure = result.Closed || before.Public && !result.Public, &result
+		narrowed = wanted.Closed || current.Ingress.Port(wanted.Port).Public && !wanted.Public
 		store.Sandboxes.Put(tx, current)
-		return nil
-	}, func(_ *store.Tx, receipt *store.GuestReceipt) error {
-		narrowed, result = false, *receipt.Exposure
-		return nil
+		return current.Ingress.Set(wanted, tx.Now)
 	})
 	if err != nil {
 		return result, err
 	}
 	applied := s.applyIngress(ctx, record.ID, result.Port, func(e sandbox.Exposure) bool { return e.Generation >= result.Generation })
-	if narrowed {
+	if narrowed && !replayed {
 		s.holds.end(portKey(record.ID, result.Port), portClosed(result.Port))
 	}
 	if !applied {

@@ -33,26 +33,6 @@ var SessionEntries = &Kind[SessionEntry]{
 	Expires: func(e *SessionEntry) time.Time { return e.ExpiresAt },
 }
 
-// GuestReceipt is what a keyed request on the data plane did.
-type GuestReceipt struct {
-	// ID is a hash of the organization, the route and the key.
-	ID          string            `json:"id"`
-	Fingerprint string            `json:"fingerprint"`
-	Session     string            `json:"session,omitempty"`
-	Exposure    *sandbox.Exposure `json:"exposure,omitempty"`
-	CreatedAt   time.Time         `json:"created_at"`
-}
-
-// GuestReceiptKey locates a GuestReceipt.
-func GuestReceiptKey(id string) Key { return Single("guest-receipt", id) }
-
-// GuestReceipts outlast their sessions, so that a late retry is refused and not run again.
-var GuestReceipts = &Kind[GuestReceipt]{
-	Name:    "receipt",
-	Key:     func(r *GuestReceipt) Key { return GuestReceiptKey(r.ID) },
-	Expires: func(r *GuestReceipt) time.Time { return r.CreatedAt.Add(sandbox.SessionLifetime + time.Hour) },
-}
-
 // TicketKey locates a ticket by the hash of its secret.
 func TicketKey(hash string) Key { return Single("ticket", hash) }
 

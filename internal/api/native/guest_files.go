@@ -1,0 +1,281 @@
+package native
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"time"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/guest"
+	"sandbar/internal/host/access"
+	"sandbar/internal/sandbox"
+)
+
+const (
+	maxFileChunk    = 16 << 20
+	maxBatchEntries = 256
+	maxBatchBytes   = 3 << 20
+	maxListed       = 10_000
+	// maxWriteBody holds maxFileChunk as base64, and maxBatchBody the longest paths too.
+	maxWriteBody = 23 << 20
+	maxBatchBody = 8 << 20
+)
+
+type fileRequest struct {
+	Path string `json:"path" doc:"Relative paths start at the user's home."`
+	User string `json:"user,omitempty"`
+}
+
+type listFilesRequest struct {
+	Path  string `json:"path"`
+	User  string `json:"user,omitempty"`
+	Depth int    `json:"depth,omitempty" doc:"1 by default."`
+}
+
+type readFileRequest struct {
+	Path   string `json:"path"`
+	User   string `json:"user,omitempty"`
+	Offset int64  `json:"offset,omitempty"`
+	Length int64  `json:"length" doc:"From 1 byte to 16 MiB."`
+}
+
+type writeFileRequest struct {
+	Path    string `json:"path"`
+	User    string `json:"user,omitempty"`
+	Data    []byte `json:"data_base64"`
+	Append  bool   `json:"append,omitempty"`
+	Parents bool   `json:"parents,omitempty"`
+}
+
+type batchEntry struct {
+	Path   string `json:"path"`
+	Data   []byte `json:"data_base64"`
+	Append bool   `json:"append,omitempty"`
+}
+
+type writeBatchRequest struct {
+	Entries []batchEntry `json:"entries"`
+	User    string       `json:"user,omitempty"`
+	Parents bool         `json:"parents,omitempty"`
+}
+
+type mkdirRequest struct {
+	Path    string `json:"path"`
+	User    string `json:"user,omitempty"`
+	Parents *bool  `json:"parents,omitempty" doc:"True by default."`
+}
+
+type removeFileRequest struct {
+	Path      string `json:"path"`
+	User      string `json:"user,omitempty"`
+	Recursive bool   `json:"recursive,omitempty"`
+}
+
+type renameFileRequest struct {
+	OldPath string `json:"old_path"`
+	NewPath string `json:"new_path"`
+	User    string `json:"user,omitempty"`
+}
+
+type fileInfo struct {
+	Path          string     `json:"path"`
+	Name          string     `json:"name"`
+	FileType      string     `json:"file_type" doc:"file, directory, symlink or other."`
+	SizeBytes     int64      `json:"size_bytes"`
+	Mode          uint32     `json:"mode" doc:"The permission bits."`
+	ModifiedAt    *time.Time `json:"modified_at"`
+	OwnerUID      uint32     `json:"owner_uid"`
+	OwnerGID      uint32     `json:"owner_gid"`
+	SymlinkTarget *string    `json:"symlink_target"`
+	LinkCount     *uint64    `json:"link_count"`
+}
+
+var specialModeBits = map[fs.FileMode]uint32{fs.ModeSetuid: 0o4000, fs.ModeSetgid: 0o2000, fs.ModeSticky: 0o1000}
+
+func showFile(info guest.FileInfo) fileInfo {
+	view := fileInfo{
+		Path: info.Path, Name: info.Name, FileType: "other", SizeBytes: info.Size, Mode: uint32(info.Mode.Perm()),
+		ModifiedAt: guestTime(info.ModTime), OwnerUID: info.UID, OwnerGID: info.GID,
+		SymlinkTarget: rest.OrNull(info.LinkTarget), LinkCount: &info.Links,
+	}
+	for flag, bit := range specialModeBits {
+		if info.Mode&flag != 0 {
+			view.Mode |= bit
+		}
+	}
+	switch info.Mode.Type() {
+	case 0:
+		view.FileType = "file"
+	case fs.ModeDir:
+		view.FileType = "directory"
+	case fs.ModeSymlink:
+		view.FileType = "symlink"
+	}
+	return view
+}
+
+// guestTime is null for no time, and for one that RFC 3339 cannot write.
+func guestTime(at time.Time) *time.Time {
+	if at = at.UTC(); at.IsZero() || at.Year() < 0 || at.Year() > 9999 {
+		return nil
+	}
+	return &at
+}
+
+type fileEntry struct {
+	Entry fileInfo `json:"entry"`
+}
+
+type fileEntries struct {
+	Entries []fileInfo `json:"entries"`
+}
+
+type bytesWritten struct {
+	BytesWritten int64 `json:"bytes_written"`
+}
+
+type filesWritten struct {
+	FilesWritten int `json:"files_written"`
+}
+
+func fileRoute(verb, id, summary string, keyed bool) rest.Route {
+	return guestRoute(rest.Route{Method: http.MethodPost, Path: guestRoot + "/files:" + verb, ID: id, Summary: summary, Keyed: keyed})
+}
+
+func (g guestAPI) addFiles(router *rest.Router) {
+	read := fileRoute("read", "readFile", "Read part of a file", false)
+	write := fileRoute("write", "writeFile", "Replace a file, or append to it", true)
+	batch := fileRoute("write_batch", "writeFiles", "Write several small files", true)
+	read.Produces, write.MaxBody, batch.MaxBody = []string{octetStream}, maxWriteBody, maxBatchBody
+	rest.JSON(router, fileRoute("stat", "statFile", "Describe a file", false), g.statFile)
+	rest.JSON(router, fileRoute("list", "listFiles", "List a directory", false), g.listFiles)
+	rest.JSON(router, read, g.readFile)
+	rest.JSON(router, write, g.writeFile)
+	rest.JSON(router, batch, g.writeBatch)
+	rest.JSON(router, fileRoute("mkdir", "makeDirectory", "Make a directory", true), g.mkdir)
+	rest.JSON(router, fileRoute("remove", "removeFile", "Remove a file or directory", true), g.removeFile)
+	rest.JSON(router, fileRoute("rename", "renameFile", "Move a file or directory", true), g.renameFile)
+	g.addChanges(router)
+}
+
+// onFiles is onGuest for a file operation. The first of checks that failed refuses it.
+func onFiles[Out any](g guestAPI, c *rest.Call, user string, use func(context.Context, *guest.Client, guest.As) (Out, error), checks ...error) (out Out, err error) {
+	for _, err := range append(checks, sandbox.CheckUser(user)) {
+		if err != nil {
+			return out, err
+		}
+	}
+	out, err = onGuest(g, c, sandbox.SourceAccess, func(ctx context.Context, local *access.Guest) (Out, error) {
+		return use(ctx, local.Client, guest.As{User: user})
+	})
+	return out, pathError(err)
+}
+
+func mustHold(ok bool, field, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return sandbox.Invalid(field, format, args...)
+}
+
+// fileOnce has the agent keep the request's key, so that no AWS call is needed.
+func fileOnce(c *rest.Call, in any, rerun bool) guest.Once {
+	key := c.Idempotency(in)
+	return guest.Once{Key: key.Digest(), Fingerprint: key.Fingerprint, Rerun: rerun}
+}
+
+func (g guestAPI) statFile(c *rest.Call, in *fileRequest) (*fileEntry, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*fileEntry, error) {
+		info, err := client.Stat(ctx, as, in.Path)
+		return &fileEntry{showFile(info)}, err
+	}, sandbox.CheckPath("path", in.Path))
+}
+
+func (g guestAPI) listFiles(c *rest.Call, in *listFilesRequest) (*fileEntries, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*fileEntries, error) {
+		infos, err := client.ListDir(ctx, as, in.Path, max(in.Depth, 1), maxListed)
+		list := &fileEntries{make([]fileInfo, len(infos))}
+		for i, info := range infos {
+			list.Entries[i] = showFile(info)
+		}
+		return list, err
+	}, sandbox.CheckPath("path", in.Path), mustHold(in.Depth >= 0, "depth", "must not be negative"))
+}
+
+func (g guestAPI) readFile(c *rest.Call, in *readFileRequest) (*rest.None, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*rest.None, error) {
+		file, err := client.ReadFile(ctx, as, in.Path, in.Offset, in.Length)
+		if err != nil {
+			return nil, err
+		}
+		return nil, sendGuestBytes(c, octetStream, file)
+	},
+		sandbox.CheckPath("path", in.Path), mustHold(in.Offset >= 0, "offset", "must not be negative"),
+		mustHold(in.Length >= 1 && in.Length <= maxFileChunk, "length", "must be from 1 to %d; GET files/content streams any size", maxFileChunk))
+}
+
+func (g guestAPI) writeFile(c *rest.Call, in *writeFileRequest) (*bytesWritten, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*bytesWritten, error) {
+		result, err := client.WriteFile(guest.WithOnce(ctx, fileOnce(c, in, false)), as, in.Path, bytes.NewReader(in.Data),
+			guest.WriteOptions{Append: in.Append, Parents: in.Parents})
+		return &bytesWritten{result.Written}, err
+	},
+		sandbox.CheckPath("path", in.Path),
+		mustHold(len(in.Data) <= maxFileChunk, "data_base64", "must hold at most %d bytes; PUT files/content streams any size", maxFileChunk))
+}
+
+func (g guestAPI) writeBatch(c *rest.Call, in *writeBatchRequest) (*filesWritten, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*filesWritten, error) {
+		batch := fileOnce(c, in, false)
+		for i, entry := range in.Entries {
+			// A retry goes on from the entry that failed.
+			once := guest.Once{Key: fmt.Sprint(batch.Key, "/", i), Fingerprint: batch.Fingerprint}
+			_, err := client.WriteFile(guest.WithOnce(ctx, once), as, entry.Path, bytes.NewReader(entry.Data),
+				guest.WriteOptions{Append: entry.Append, Parents: in.Parents})
+			if err != nil {
+				return nil, fmt.Errorf("entries[%d]: %w", i, err)
+			}
+		}
+		return &filesWritten{len(in.Entries)}, nil
+	}, in.check())
+}
+
+func (in *writeBatchRequest) check() error {
+	if len(in.Entries) == 0 || len(in.Entries) > maxBatchEntries {
+		return sandbox.Invalid("entries", "must have 1 to %d items", maxBatchEntries)
+	}
+	total := 0
+	for i, entry := range in.Entries {
+		if err := sandbox.CheckPath(fmt.Sprintf("entries[%d].path", i), entry.Path); err != nil {
+			return err
+		}
+		if entry.Append && in.Parents {
+			return sandbox.Invalid("parents", "cannot be combined with an entry that appends")
+		}
+		total += len(entry.Data)
+	}
+	return mustHold(total <= maxBatchBytes, "entries", "hold %d bytes; the limit is %d", total, maxBatchBytes)
+}
+
+func (g guestAPI) mkdir(c *rest.Call, in *mkdirRequest) (*guestAck, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*guestAck, error) {
+		_, _, err := client.Mkdir(guest.WithOnce(ctx, fileOnce(c, in, true)), as, in.Path, in.Parents == nil || *in.Parents)
+		return acknowledge(err)
+	}, sandbox.CheckPath("path", in.Path))
+}
+
+func (g guestAPI) removeFile(c *rest.Call, in *removeFileRequest) (*guestAck, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*guestAck, error) {
+		return acknowledge(client.Remove(guest.WithOnce(ctx, fileOnce(c, in, true)), as, in.Path, in.Recursive))
+	}, sandbox.CheckPath("path", in.Path))
+}
+
+func (g guestAPI) renameFile(c *rest.Call, in *renameFileRequest) (*guestAck, error) {
+	return onFiles(g, c, in.User, func(ctx context.Context, client *guest.Client, as guest.As) (*guestAck, error) {
+		_, err := client.Rename(guest.WithOnce(ctx, fileOnce(c, in, false)), as, in.OldPath, in.NewPath, false)
+		return acknowledge(err)
+	}, sandbox.CheckPath("old_path", in.OldPath), sandbox.CheckPath("new_path", in.NewPath))
+}
