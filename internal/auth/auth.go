@@ -31,7 +31,10 @@ const (
 	keyIDPrefix  = "key_"
 )
 
-var secretPattern = regexp.MustCompile(`^(` + tenantPrefix + `|` + adminPrefix + `)[0-9a-f]{40}$`)
+var (
+	secretPattern = regexp.MustCompile(`^(` + tenantPrefix + `|` + adminPrefix + `)[0-9a-f]{40}$`)
+	keyIDPattern  = regexp.MustCompile(`^` + keyIDPrefix + `[0-9a-f]{24}$`)
+)
 
 // Principal is who made a request.
 type Principal struct {

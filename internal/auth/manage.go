@@ -83,6 +83,9 @@ func (s *Service) Keys(ctx context.Context, org string) ([]*store.APIKey, error)
 // RevokeKey deletes a key of org, or with "" an administrator's. Other processes
 // stop accepting it within RevocationBound.
 func (s *Service) RevokeKey(ctx context.Context, org, id string) error {
+	if !keyIDPattern.MatchString(id) {
+		return sandbox.Invalid("key_id", "must be %q and 24 hex digits", keyIDPrefix)
+	}
 	defer s.cache.Remove(id)
 	_, _, err := store.Once(ctx, s.store, store.Idempotency{}, func(tx *store.Tx) (struct{}, error) {
 		key, err := store.APIKeys.Find(ctx, tx, store.APIKeyKey(id))

@@ -23,7 +23,7 @@ func NewID(prefix string) string {
 func CheckID(field, prefix, id string) error {
 	rest, ok := strings.CutPrefix(id, prefix)
 	if parsed, err := uuid.Parse(rest); !ok || err != nil || parsed.String() != rest {
-		return Invalid(field, "must be %q followed by a UUID", prefix)
+		return Invalid(field, "must have the form %s%s", prefix, uuid.Nil)
 	}
 	return nil
 }

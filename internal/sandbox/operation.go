@@ -58,6 +58,8 @@ type Operation struct {
 	Sandbox string         `json:"sandbox"`
 	Seq     int64          `json:"seq"`
 	State   OperationState `json:"state"`
+	// Previous is the id of the sandbox's operation before this one.
+	Previous string `json:"previous,omitempty"`
 	// Relaunch says that Rollback or Migrate has only the new VM left to start.
 	Relaunch bool `json:"relaunch,omitempty"`
 	// RefusedBy are the last hosts that handed the operation back.

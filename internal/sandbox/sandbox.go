@@ -93,6 +93,8 @@ type Sandbox struct {
 	// Line holds the unfinished operations, in the order in which they run.
 	Line    []Operation `json:"line,omitempty"`
 	LastSeq int64       `json:"last_seq"`
+	// LastOperation is the newest operation's id. Each names the one before it.
+	LastOperation string `json:"last_operation,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`

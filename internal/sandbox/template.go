@@ -99,4 +99,6 @@ type WarmPool struct {
 	RefillPerTick int  `json:"refill_per_tick"`
 	MaxWarming    int  `json:"max_warming"`
 	Enabled       bool `json:"enabled"`
+	// Policy is the id of the policy that made the pool, if one did.
+	Policy string `json:"policy,omitempty"`
 }

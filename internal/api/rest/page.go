@@ -16,8 +16,8 @@ const (
 	maxLimit       = 1000
 	maxCursorBytes = 4096
 	cursorPrefix   = "pc1_"
-	// maxPageBytes keeps a page, escaped once more, within a Lambda's 6 MB reply.
-	maxPageBytes = 2 << 20
+	// maxPageBytes keeps a page, in base64, within a Lambda's 6 MB reply.
+	maxPageBytes = 3 << 20
 )
 
 // PageParams documents a paged route.

@@ -60,8 +60,8 @@ type Param struct {
 type Route struct {
 	Method string
 	// Path is made of literal segments, "{name}", "{name}:verb" and a last
-	// "{name...}", which also matches nothing. {sandbox_id}, {operation_id} and
-	// {snapshot_id} are checked for their form.
+	// "{name...}", which also matches nothing. Those in checkedIDs, such as
+	// {sandbox_id}, are checked for their form.
 	Path string
 	// ID is the OpenAPI operationId.
 	ID      string

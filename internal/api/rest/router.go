@@ -88,6 +88,11 @@ var checkedIDs = []struct{ name, prefix string }{
 	{"sandbox_id", sandbox.SandboxPrefix},
 	{"operation_id", sandbox.OperationPrefix},
 	{"snapshot_id", sandbox.SnapshotPrefix},
+	{"org_id", sandbox.OrgPrefix},
+	{"node_id", ""},
+	{"pool_id", ""},
+	{"policy_id", ""},
+	{"credential_reference_id", ""},
 }
 
 // find sets c's route and parameters.

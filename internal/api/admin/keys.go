@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"net/http"
+	"time"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// addKeys serves both kinds of key with the same handlers: an administrator's has no org_id.
+func (a *API) addKeys(r *rest.Router) {
+	for _, kind := range []struct{ path, noun, whose string }{
+		{orgPath + "/keys", "Key", "an organization's"},
+		{"/admin-keys", "AdminKey", "an administrator's"},
+	} {
+		create := withStatus(http.StatusCreated, route(http.MethodPost, kind.path, "create"+kind.noun, "Create "+kind.whose+" key"))
+		create.OptionalBody = true
+		rest.JSON(r, create, a.createKey)
+		rest.JSON(r, listRoute(kind.path, "list"+kind.noun+"s", "List "+kind.whose+" keys"), a.listKeys)
+		rest.JSON(r, withStatus(http.StatusNoContent,
+			route(http.MethodDelete, kind.path+"/{key_id}", "revoke"+kind.noun, "Revoke "+kind.whose+" key")), a.revokeKey)
+	}
+}
+
+type apiKey struct {
+	ID        string    `json:"id"`
+	OrgID     *string   `json:"org_id"`
+	Name      *string   `json:"name"`
+	Secret    string    `json:"key,omitempty" doc:"Shown once, when the key is created."`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+func renderKey(key *store.APIKey) *apiKey {
+	return &apiKey{ID: key.ID, OrgID: rest.OrNull(key.Org), Name: rest.OrNull(key.Name), CreatedAt: key.CreatedAt}
+}
+
+type createKeyRequest struct {
+	Name string `json:"name,omitempty"`
+}
+
+func (a *API) createKey(c *rest.Call, in *createKeyRequest) (_ *apiKey, err error) {
+	var key *store.APIKey
+	var secret string
+	if org := c.Param("org_id"); org != "" {
+		key, secret, err = a.Auth.CreateKey(c.Context(), org, in.Name)
+	} else {
+		key, secret, err = a.Auth.CreateAdminKey(c.Context(), in.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	view := renderKey(key)
+	view.Secret = secret
+	c.W.Header().Set("Cache-Control", "no-store")
+	return view, nil
+}
+
+func (a *API) listKeys(c *rest.Call, _ *rest.None) (*rest.Page[*apiKey], error) {
+	paging, err := c.Paging()
+	org := c.Param("org_id")
+	if err == nil && org != "" {
+		_, err = a.Auth.Org(c.Context(), org)
+	}
+	if err != nil {
+		return nil, err
+	}
+	keys, err := a.Auth.Keys(c.Context(), org)
+	return rest.PageOf(paging, keys, func(key *store.APIKey) string { return key.ID }, renderKey), err
+}
+
+func (a *API) revokeKey(c *rest.Call, _ *rest.None) (none rest.None, _ error) {
+	if c.Param("key_id") == c.Principal.KeyID {
+		return none, sandbox.Errorf(sandbox.CodeConflict, "a key cannot revoke itself, lest none be left; use another administrator's key")
+	}
+	return none, a.Auth.RevokeKey(c.Context(), c.Param("org_id"), c.Param("key_id"))
+}

@@ -1,0 +1,47 @@
+// Package api joins the dialects in one handler, which the API's Lambda and
+// hostd both serve. So the data origin has every route too.
+package api
+
+import (
+	"net/http"
+	"strings"
+
+	"sandbar/internal/api/admin"
+	"sandbar/internal/api/native"
+	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
+	"sandbar/internal/control"
+	"sandbar/internal/dataplane"
+)
+
+// Config holds the core that the dialects call.
+type Config struct {
+	Control *control.Service
+	Auth    *auth.Service
+	Data    *dataplane.Service
+	// Ready, if set, decides /readyz.
+	Ready func() bool
+}
+
+// New returns the service's handler.
+func New(cfg Config) http.Handler {
+	tenants, operators := routers(cfg)
+	return native.PortHosts(cfg.Data, cfg.Auth, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, admin.Root+"/") {
+			operators.ServeHTTP(w, r)
+		} else {
+			tenants.ServeHTTP(w, r)
+		}
+	}))
+}
+
+// Routes returns the route table of the native and operator APIs.
+func Routes(cfg Config) []rest.Route {
+	tenants, operators := routers(cfg)
+	return append(tenants.Routes(), operators.Routes()...)
+}
+
+func routers(cfg Config) (tenants, operators *rest.Router) {
+	return (&native.API{Control: cfg.Control, Auth: cfg.Auth, Data: cfg.Data, Ready: cfg.Ready}).Router(),
+		(&admin.API{Control: cfg.Control, Auth: cfg.Auth}).Router()
+}

@@ -1,0 +1,76 @@
+package native
+
+import (
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/dataplane"
+)
+
+type acceptedOperation struct {
+	OperationID string              `json:"operation_id"`
+	SandboxID   string              `json:"sandbox_id"`
+	Operation   *operationStatus    `json:"operation,omitempty" doc:"Present if it has ended."`
+	SnapshotID  string              `json:"snapshot_id,omitempty" doc:"What a checkpoint saves."`
+	Children    []acceptedOperation `json:"children,omitempty" doc:"The creates of a fork's new sandboxes."`
+}
+
+var preferWait = rest.Param{
+	Name: "Prefer", Header: true,
+	Doc: `"wait" or "wait=SECONDS" holds the response until the operation ends, for 25 s at most.`,
+}
+
+// addAccepted adds a keyed route that starts an operation.
+func addAccepted[In any](a *API, r *rest.Router, route rest.Route, start func(*rest.Call, *In) (control.Accepted, error)) {
+	route.Keyed, route.Status, route.Params = true, http.StatusAccepted, append(route.Params, preferWait)
+	rest.JSON(r, route, func(c *rest.Call, in *In) (acceptedOperation, error) {
+		until := time.Now().Add(preferredWait(c.R))
+		accepted, err := start(c, in)
+		if err != nil {
+			return acceptedOperation{}, err
+		}
+		return a.awaitAccepted(c, accepted, until), nil
+	})
+}
+
+// awaitAccepted cannot fail: the request was accepted, whatever becomes of the wait.
+func (a *API) awaitAccepted(c *rest.Call, accepted control.Accepted, until time.Time) acceptedOperation {
+	view := acceptedOperation{OperationID: accepted.OperationID, SandboxID: accepted.SandboxID, SnapshotID: accepted.SnapshotID}
+	op := accepted.Ended
+	if left := time.Until(until); op == nil && left > 0 {
+		var err error
+		if op, err = a.Data.Await(c.Context(), rest.Bearer(c.R), view.SandboxID, view.OperationID, left); err != nil {
+			slog.WarnContext(c.Context(), "cannot wait", "request_id", c.RequestID, "operation_id", view.OperationID, "error", err)
+		}
+	}
+	if op != nil && op.Done() {
+		view.Operation = renderOperation(op)
+	}
+	for _, child := range accepted.Children {
+		view.Children = append(view.Children, a.awaitAccepted(c, child, until))
+	}
+	return view
+}
+
+// preferredWait reads RFC 7240's header, by which a preference that makes no sense is ignored.
+func preferredWait(r *http.Request) time.Duration {
+	for preference := range strings.SplitSeq(strings.Join(r.Header.Values("Prefer"), ","), ",") {
+		preference, _, _ = strings.Cut(preference, ";")
+		name, value, hasValue := strings.Cut(preference, "=")
+		if !strings.EqualFold(strings.TrimSpace(name), "wait") {
+			continue
+		}
+		if !hasValue {
+			return dataplane.MaxAwait
+		}
+		// A number out of range comes back as the largest, and any other error as zero.
+		seconds, _ := strconv.ParseUint(strings.Trim(value, ` "`), 10, 16)
+		return min(time.Duration(seconds)*time.Second, dataplane.MaxAwait)
+	}
+	return 0
+}

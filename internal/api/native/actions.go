@@ -1,0 +1,80 @@
+package native
+
+import (
+	"net/http"
+	"time"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+func (a *API) addActions(r *rest.Router) {
+	for _, each := range []struct {
+		action  sandbox.Action
+		tier    rest.Tier
+		summary string
+	}{
+		{sandbox.Delete, rest.Core, "Delete a sandbox"},
+		{sandbox.Pause, rest.Core, "Freeze a sandbox on its host"},
+		{sandbox.Suspend, rest.Core, "Save a sandbox's memory and disk, and free its host"},
+		{sandbox.Wake, rest.Core, "Run a paused or suspended sandbox"},
+		{sandbox.Resume, rest.Incubating, "Run a paused sandbox"},
+		{sandbox.Restore, rest.Incubating, "Run a suspended or failed sandbox from its last snapshot"},
+		{sandbox.Stop, rest.Incubating, "Flush and save a sandbox's disk, and end its processes"},
+		{sandbox.Kill, rest.Incubating, "Stop a sandbox without flushing"},
+		{sandbox.Start, rest.Incubating, "Boot a sandbox from its saved disk"},
+	} {
+		route := rest.Route{
+			Method: http.MethodPost, Path: sandboxPath + ":" + string(each.action),
+			ID: string(each.action) + "Sandbox", Summary: each.summary, Tier: each.tier,
+		}
+		if each.action == sandbox.Delete {
+			route.Method, route.Path = http.MethodDelete, sandboxPath
+		}
+		addAccepted(a, r, route, func(c *rest.Call, _ *rest.None) (control.Accepted, error) {
+			return a.Control.Act(c.Context(), controlRequest(c, nil), c.Param("sandbox_id"), each.action)
+		})
+	}
+	addAccepted(a, r, rest.Route{
+		Method: http.MethodPost, Path: sandboxPath + ":fork", ID: "forkSandbox",
+		Summary: "Copy a sandbox, with its memory and processes", OptionalBody: true,
+	}, a.forkSandbox)
+	rest.JSON(r, rest.Route{
+		Method: http.MethodPost, Path: sandboxPath + ":set_timeout", ID: "setSandboxTimeout",
+		Summary: "Change the idle timeout and restart its clock", Keyed: true,
+	}, a.setTimeout)
+}
+
+type forkRequest struct {
+	Count    *int `json:"count,omitempty" doc:"1 to 20; 1 if absent."`
+	DiskOnly bool `json:"disk_only,omitempty" doc:"Boot the copies from the disk, with no running process."`
+}
+
+func (a *API) forkSandbox(c *rest.Call, in *forkRequest) (control.Accepted, error) {
+	spec := control.ForkSpec{Count: 1, DiskOnly: in.DiskOnly}
+	if in.Count != nil {
+		spec.Count = *in.Count
+	}
+	return a.Control.Fork(c.Context(), controlRequest(c, in), c.Param("sandbox_id"), spec)
+}
+
+type setTimeoutRequest struct {
+	Timeout string `json:"timeout" example:"15m"`
+}
+
+type setTimeoutResponse struct {
+	SandboxID   string     `json:"sandbox_id"`
+	IdleTimeout string     `json:"idle_timeout"`
+	ExpiresAt   *time.Time `json:"expires_at"`
+}
+
+func (a *API) setTimeout(c *rest.Call, in *setTimeoutRequest) (*setTimeoutResponse, error) {
+	timeout, err := rest.WholeSeconds("timeout", in.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	id := c.Param("sandbox_id")
+	expires, err := a.Control.SetIdleTimeout(c.Context(), controlRequest(c, in), id, timeout)
+	return &setTimeoutResponse{id, rest.Seconds(timeout), rest.OrNull(expires.UTC())}, err
+}

@@ -1,0 +1,116 @@
+package native
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/sandbox"
+)
+
+const maxIdleStages = 100
+
+// autoLifecycle is the full form of an idle policy. An empty one never acts.
+type autoLifecycle struct {
+	Wake          wakeRule                `json:"wake,omitzero"`
+	ConditionSets map[string]conditionSet `json:"condition_sets,omitempty" doc:"Keys are access_idle, command_idle and guest_activity."`
+	Stages        []lifecycleStage        `json:"stages,omitempty"`
+}
+
+type wakeRule struct {
+	On []sandbox.Source `json:"on,omitempty" enum:"access,command"`
+}
+
+type conditionSet struct {
+	Kind           string         `json:"kind" enum:"inactivity,guest_activity"`
+	Source         sandbox.Source `json:"activity_source,omitempty" enum:"access,command"`
+	GuestExtension *string        `json:"max_guest_idle_extension,omitempty"`
+}
+
+type lifecycleStage struct {
+	ConditionSet string `json:"condition_set"`
+	At           string `json:"at" example:"15m"`
+	Action       string `json:"action" enum:"none,pause,suspend,stop,delete"`
+}
+
+// conditionSets says what each id must be defined as.
+var conditionSets = map[string]conditionSet{
+	"access_idle":    {Kind: "inactivity", Source: sandbox.SourceAccess},
+	"command_idle":   {Kind: "inactivity", Source: sandbox.SourceCommand},
+	"guest_activity": {Kind: "guest_activity"},
+}
+
+func (in *createSandboxRequest) idlePolicy() (*sandbox.IdlePolicy, error) {
+	switch {
+	case in.AutoLifecycle != nil && (in.IdleTimeout != nil || in.IdleAction != ""):
+		return nil, sandbox.Invalid("auto_lifecycle", "cannot be given together with idle_timeout or idle_action")
+	case in.IdleTimeout == nil && in.IdleAction != "":
+		return nil, sandbox.Invalid("idle_action", "needs idle_timeout")
+	case in.IdleTimeout == nil:
+		return in.AutoLifecycle.compile("auto_lifecycle")
+	}
+	after, err := rest.WholeSeconds("idle_timeout", *in.IdleTimeout)
+	stage := sandbox.Stage{Source: sandbox.SourceAccess, After: after, Action: cmp.Or(sandbox.Action(in.IdleAction), sandbox.Suspend)}
+	policy := &sandbox.IdlePolicy{Stages: []sandbox.Stage{stage}}
+	if stage.Action == sandbox.Suspend {
+		policy.WakeOn = []sandbox.Source{sandbox.SourceAccess}
+	}
+	return policy, err
+}
+
+// compile returns nil for a nil policy.
+func (l *autoLifecycle) compile(field string) (*sandbox.IdlePolicy, error) {
+	if l == nil {
+		return nil, nil
+	}
+	if len(l.Stages) > maxIdleStages {
+		return nil, sandbox.Invalid(field+".stages", "has %d stages; the limit is %d", len(l.Stages), maxIdleStages)
+	}
+	// Each set's last stage so far.
+	latest := map[string]sandbox.Stage{}
+	for _, id := range slices.Sorted(maps.Keys(l.ConditionSets)) {
+		var err error
+		if latest[id], err = l.ConditionSets[id].compile(field+".condition_sets", id); err != nil {
+			return nil, err
+		}
+	}
+	policy := &sandbox.IdlePolicy{WakeOn: slices.Compact(slices.Sorted(slices.Values(l.Wake.On)))}
+	for i, given := range l.Stages {
+		field := fmt.Sprintf("%s.stages[%d]", field, i)
+		stage, defined := latest[given.ConditionSet]
+		after, err := rest.WholeSeconds(field+".at", given.At)
+		switch {
+		case !defined:
+			return nil, sandbox.Invalid(field+".condition_set", "%.64q is not in condition_sets", given.ConditionSet)
+		case err != nil:
+			return nil, err
+		case after <= stage.After:
+			return nil, sandbox.Invalid(field+".at", "must be later than the set's stage before it")
+		}
+		stage.After, stage.Action = after, sandbox.Action(given.Action)
+		if latest[given.ConditionSet] = stage; given.Action != "none" {
+			policy.Stages = append(policy.Stages, stage)
+		}
+	}
+	return policy, nil
+}
+
+// compile returns what the set's stages have in common.
+func (c conditionSet) compile(field, id string) (sandbox.Stage, error) {
+	want, known := conditionSets[id]
+	if !known {
+		return sandbox.Stage{}, sandbox.Invalid(field, "%.64q is none of access_idle, command_idle and guest_activity", id)
+	}
+	if field += "." + id; c.Kind != want.Kind || c.Source != want.Source {
+		return sandbox.Stage{}, sandbox.Invalid(field, "needs the kind %q and the activity_source %q", want.Kind, want.Source)
+	}
+	var extension time.Duration
+	var err error
+	if c.GuestExtension != nil {
+		extension, err = rest.WholeSeconds(field+".max_guest_idle_extension", *c.GuestExtension)
+	}
+	return sandbox.Stage{Source: cmp.Or(c.Source, sandbox.SourceGuest), GuestExtension: extension}, err
+}

@@ -1,0 +1,66 @@
+// Package native serves the native API. Its handlers parse, call the core and
+// render; no rule lives here.
+package native
+
+import (
+	"net/http"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
+	"sandbar/internal/control"
+	"sandbar/internal/dataplane"
+	"sandbar/internal/sandbox"
+)
+
+// API holds what the handlers call.
+type API struct {
+	Control *control.Service
+	Auth    *auth.Service
+	Data    *dataplane.Service
+	// Ready, if set, says whether this process should get traffic.
+	Ready func() bool
+}
+
+const sandboxPath = "/v1/sandboxes/{sandbox_id}"
+
+// Router returns every route of the API.
+func (a *API) Router() *rest.Router {
+	r := rest.NewRouter(a.Auth)
+	a.addDiscovery(r)
+	a.addSandboxes(r)
+	a.addActions(r)
+	a.addOperations(r)
+	a.addSnapshots(r)
+	a.addTemplates(r)
+	a.addNetwork(r)
+	addGuestRoutes(r, a.Data)
+	return r
+}
+
+// controlRequest describes a keyed call to control. body is the parsed request, or nil.
+func controlRequest(c *rest.Call, body any) control.Request {
+	return control.Request{Org: c.Principal.Org, ID: c.RequestID, Key: c.Idempotency(body)}
+}
+
+type health struct {
+	Status string `json:"status"`
+}
+
+func (a *API) addDiscovery(r *rest.Router) {
+	publish := func(path string, access rest.Access, tiers ...rest.Tier) {
+		rest.Publish(r, rest.Route{Path: path, Access: access}, rest.Document{Title: "Sandbar", Version: "1", Root: "/v1", Tiers: tiers})
+	}
+	publish("/openapi-m1.json", rest.Public, rest.Core)
+	publish("/openapi.json", rest.Public, rest.Core, rest.Incubating)
+	publish("/openapi-full.json", rest.Tenant, rest.Core, rest.Incubating, rest.Extended)
+
+	rest.JSON(r, rest.Route{Method: http.MethodGet, Path: "/healthz", Access: rest.Public, Tier: rest.Unlisted},
+		func(*rest.Call, *rest.None) (health, error) { return health{"ok"}, nil })
+	rest.JSON(r, rest.Route{Method: http.MethodGet, Path: "/readyz", Access: rest.Public, Tier: rest.Unlisted},
+		func(*rest.Call, *rest.None) (health, error) {
+			if a.Ready != nil && !a.Ready() {
+				return health{}, sandbox.Errorf(sandbox.CodeUnavailable, "this host does not hold its lease")
+			}
+			return health{"ok"}, nil
+		})
+}

@@ -1,0 +1,116 @@
+package native
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+func (a *API) addNetwork(r *rest.Router) {
+	rest.JSON(r, rest.Route{
+		Method: http.MethodGet, Path: sandboxPath + "/network-policy", ID: "getSandboxNetworkPolicy", Summary: "Get a sandbox's network policy",
+	}, a.getNetworkPolicy)
+	rest.JSON(r, rest.Route{
+		Method: http.MethodGet, Path: "/v1/egress-profiles", ID: "listEgressProfiles",
+		Summary: "List the allow-lists that a sandbox can select", Params: rest.PageParams,
+	}, func(c *rest.Call, _ *rest.None) (*rest.Page[EgressProfile], error) {
+		return ListEgressProfiles(c, a.Control)
+	})
+	rest.JSON(r, rest.Route{
+		Method: http.MethodPost, Path: "/v1/credential-references", ID: "createCredentialReference",
+		Summary: "Register a secret for network policies", Status: http.StatusCreated,
+	}, a.createCredentialReference)
+	rest.JSON(r, rest.Route{
+		Method: http.MethodDelete, Path: "/v1/credential-references/{credential_reference_id}", ID: "deleteCredentialReference",
+		Summary: "Delete a credential reference that is not in use", Status: http.StatusNoContent,
+	}, func(c *rest.Call, _ *rest.None) (rest.None, error) {
+		return rest.None{}, a.Control.DeleteCredentialReference(c.Context(), c.Principal.Org, c.Param("credential_reference_id"))
+	})
+}
+
+func networkSpec(document map[string]any, profiles []string) control.NetworkSpec {
+	spec := control.NetworkSpec{Profiles: strings.Join(profiles, " ")}
+	if document != nil {
+		spec.Document, _ = json.Marshal(document) // it came from JSON
+	}
+	return spec
+}
+
+func (a *API) getNetworkPolicy(c *rest.Call, _ *rest.None) (map[string]any, error) {
+	record, err := a.Control.Sandbox(c.Context(), c.Principal.Org, c.Param("sandbox_id"))
+	if err != nil {
+		return nil, err
+	}
+	policy := record.Network
+	if policy == nil {
+		return nil, sandbox.Errorf(sandbox.CodeNotFound, "sandbox %s has no network policy, so it can reach nothing", record.ID)
+	}
+	document := map[string]any{"version": "v1", "tls_interception": "off"}
+	if policy.Dialect == sandbox.NetworkDialectNative {
+		if err := json.Unmarshal([]byte(policy.Document), &document); err != nil {
+			return nil, fmt.Errorf("decode the network policy of %s: %w", record.ID, err)
+		}
+	}
+	if policy.Dialect != sandbox.NetworkDialectNative || len(policy.Profiles) > 0 {
+		document["egress"] = renderEgressRules(policy)
+	}
+	encoded, err := json.Marshal(document)
+	c.W.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(encoded)))
+	return document, err
+}
+
+func renderEgressRules(policy *sandbox.NetworkPolicy) map[string]any {
+	lists := map[sandbox.NetworkAction][]map[string]sandbox.Destination{sandbox.NetworkAllow: {}, sandbox.NetworkDeny: {}}
+	for _, rule := range policy.Rules {
+		key := "domain"
+		if rule.To.IsAddress() {
+			key = "cidr"
+		} else if rule.To.IsWildcard() {
+			key = "wildcard_domain"
+		}
+		lists[rule.Action] = append(lists[rule.Action], map[string]sandbox.Destination{key: rule.To})
+	}
+	return map[string]any{"default_action": policy.Default, "allow": lists[sandbox.NetworkAllow], "deny": lists[sandbox.NetworkDeny]}
+}
+
+// EgressProfile is a named allow-list.
+type EgressProfile struct {
+	Name  string                `json:"name"`
+	Allow []sandbox.Destination `json:"allow"`
+}
+
+// ListEgressProfiles answers a call for the profiles, which are the same for everyone.
+func ListEgressProfiles(c *rest.Call, plane *control.Service) (*rest.Page[EgressProfile], error) {
+	paging, err := c.Paging()
+	if err != nil {
+		return nil, err
+	}
+	profiles, err := plane.EgressProfiles(c.Context())
+	return rest.PageOf(paging, slices.Sorted(maps.Keys(profiles)),
+		func(name string) string { return name },
+		func(name string) EgressProfile { return EgressProfile{name, profiles[name]} }), err
+}
+
+type credentialReferenceRequest struct {
+	_         struct{} `additionalProperties:"false"`
+	Provider  string   `json:"provider" enum:"aws_secrets_manager"`
+	RequestID string   `json:"request_id" doc:"The same value gives the same reference."`
+	SecretARN string   `json:"secret_arn"`
+}
+
+type credentialReference struct {
+	ID string `json:"credential_reference_id"`
+}
+
+func (a *API) createCredentialReference(c *rest.Call, in *credentialReferenceRequest) (credentialReference, error) {
+	id, err := a.Control.CreateCredentialReference(c.Context(), c.Principal.Org, in.RequestID, in.SecretARN)
+	return credentialReference{id}, err
+}

@@ -1,0 +1,131 @@
+package control
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"sandbar/internal/queue"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// Edit changes one of the caller's sandboxes, at most once for the request's
+// key, and replays the result after that (see store.Once). change may enqueue
+// operations and write other records. Whoever must act on the change is rung.
+func Edit[T any](ctx context.Context, s *Service, req Request, id string, change func(*store.Tx, *sandbox.Sandbox) (T, error)) (T, error) {
+	result, _, err := commit(ctx, s, req, func(tx *store.Tx) (result T, _ *sandbox.Sandbox, _ error) {
+		record, err := store.GetSandbox(ctx, tx, req.Org, id)
+		if err == nil {
+			result, err = change(tx, record)
+		}
+		return result, record, err
+	})
+	return result, err
+}
+
+// commit moves on and writes the sandbox that change returns. It returns that
+// sandbox too, unless the result is a replay.
+func commit[T any](ctx context.Context, s *Service, req Request, change func(*store.Tx) (T, *sandbox.Sandbox, error)) (T, *sandbox.Sandbox, error) {
+	var record *sandbox.Sandbox
+	result, replayed, err := store.Once(ctx, s.Store, req.Key, func(tx *store.Tx) (result T, err error) {
+		if result, record, err = change(tx); err != nil {
+			return result, err
+		}
+		if record.Advance(tx.Now) == sandbox.NeedPlacement {
+			// Without the list, the dispatcher places it.
+			hosts, _ := s.fleet.Hosts(ctx, acceptFleetAge)
+			if host := choose(hosts, record, tx.Now); host != nil {
+				record.Place(host.ID, tx.Now)
+			}
+		}
+		store.Sandboxes.Put(tx, record)
+		return result, nil
+	})
+	if err != nil || replayed {
+		return result, nil, err
+	}
+	s.announce(ctx, record)
+	return result, record, nil
+}
+
+// accept is commit for a change that ends in a new operation.
+func (s *Service) accept(ctx context.Context, req Request, change func(*store.Tx) (Accepted, *sandbox.Sandbox, error)) (Accepted, error) {
+	accepted, record, err := commit(ctx, s, req, change)
+	if record == nil {
+		return accepted, err
+	}
+	if op := record.Operation(accepted.OperationID); op != nil {
+		slog.InfoContext(ctx, "operation accepted", "action", op.Action,
+			"request_id", req.ID, "operation_id", op.ID, "sandbox_id", record.ID)
+		if op.Done() {
+			accepted.Ended = op
+		}
+	}
+	return accepted, nil
+}
+
+// submit accepts the operation that build makes for one of the caller's sandboxes.
+func (s *Service) submit(ctx context.Context, req Request, id string, build func(*store.Tx, *sandbox.Sandbox) (sandbox.Operation, error)) (Accepted, error) {
+	return s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
+		record, err := store.GetSandbox(ctx, tx, req.Org, id)
+		if err != nil {
+			return Accepted{}, nil, err
+		}
+		op, err := build(tx, record)
+		if err != nil {
+			return Accepted{}, nil, err
+		}
+		accepted, err := enqueue(req, record, op, tx.Now)
+		return accepted, record, err
+	})
+}
+
+func enqueue(req Request, record *sandbox.Sandbox, op sandbox.Operation, now time.Time) (accepted Accepted, err error) {
+	op.RequestID, accepted.SandboxID = req.ID, record.ID
+	if op.Action == sandbox.Checkpoint {
+		accepted.SnapshotID = op.Snapshot.ID
+	}
+	accepted.OperationID, err = record.Enqueue(op, now)
+	return accepted, err
+}
+
+// ringTimeout bounds what a slow queue adds to a request that is already accepted.
+const ringTimeout = 3 * time.Second
+
+// announce rings whoever must act on a sandbox that was just written.
+func (s *Service) announce(ctx context.Context, record *sandbox.Sandbox) {
+	switch {
+	case record.Placed():
+		s.ringHost(ctx, record.Host, record.ID)
+	case record.Need() != sandbox.NeedNothing:
+		s.ring(ctx, s.Settings.DispatchQueueURL, queue.Doorbell{Sandbox: record.ID}, 0)
+	}
+	s.announceForks(ctx, record)
+}
+
+func (s *Service) announceForks(ctx context.Context, record *sandbox.Sandbox) {
+	for _, op := range record.Finished {
+		for _, child := range op.Children {
+			s.ring(ctx, s.Settings.DispatchQueueURL, queue.Doorbell{Sandbox: child}, 0)
+		}
+	}
+}
+
+func (s *Service) ringHost(ctx context.Context, hostID, sandboxID string) {
+	host, err := s.fleet.Host(context.WithoutCancel(ctx), hostID)
+	if err != nil {
+		slog.WarnContext(ctx, "cannot find the host to ring", "sandbox_id", sandboxID, "host", hostID, "error", err)
+		return
+	}
+	s.ring(ctx, host.QueueURL, queue.Doorbell{Sandbox: sandboxID}, 0)
+}
+
+// ring only logs a failure: the change is made, and the reconciler rings again.
+func (s *Service) ring(ctx context.Context, url string, bell queue.Doorbell, delay time.Duration) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ringTimeout)
+	defer cancel()
+	if err := s.queue.Ring(ctx, url, bell, delay); err != nil {
+		slog.WarnContext(ctx, "cannot ring", "sandbox_id", bell.Sandbox, "error", err)
+	}
+}

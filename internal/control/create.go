@@ -1,0 +1,112 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// Spec is a sandbox that a caller wants.
+type Spec struct {
+	// Template is a reference such as "base" or "base:v2". Give it or Snapshot, an id.
+	Template, Snapshot string
+
+	Name     string
+	Env      map[string]string
+	Metadata sandbox.Metadata
+	// Shape's zero fields come from the template, then from the settings.
+	Shape   sandbox.Shape
+	Network NetworkSpec
+	// Idle is the template's if nil, or else the default.
+	Idle        *sandbox.IdlePolicy
+	Deadline    *sandbox.Deadline
+	MaxLifetime time.Duration
+	// Prepare, if set, has the last word on the new record.
+	Prepare func(*sandbox.Sandbox)
+}
+
+func (s *Service) checkSpec(spec Spec) error {
+	var source error
+	switch {
+	case spec.Snapshot != "" && spec.Template != "":
+		source = sandbox.Invalid("snapshot_id", "cannot be given together with a template")
+	case spec.Snapshot != "":
+		source = sandbox.CheckID("snapshot_id", sandbox.SnapshotPrefix, spec.Snapshot)
+	default:
+		_, source = parseReference(spec.Template)
+	}
+	return cmp.Or(source, sandbox.CheckName("name", spec.Name), sandbox.CheckEnv("env", spec.Env),
+		spec.Metadata.Check(), spec.Shape.Or(s.defaultShape()).Check())
+}
+
+// Create accepts a new sandbox. A template or tag that does not exist is not an
+// error here: the operation has already failed with it, and no sandbox is left.
+func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted, error) {
+	if err := s.checkSpec(spec); err != nil {
+		return Accepted{}, err
+	}
+	return s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
+		record := &sandbox.Sandbox{
+			ID: sandbox.NewID(sandbox.SandboxPrefix), Org: req.Org, State: sandbox.Creating, CreatedAt: tx.Now,
+			Name: spec.Name, Env: spec.Env, Metadata: spec.Metadata, Template: spec.Template, Requested: spec.Shape,
+			Timers: sandbox.Timers{Deadline: spec.Deadline, MaxLifetime: spec.MaxLifetime},
+		}
+		accepted, err := enqueue(req, record, sandbox.Operation{Action: sandbox.Create}, tx.Now)
+		if err != nil {
+			return accepted, nil, err
+		}
+		var template *sandbox.Template
+		if spec.Snapshot != "" {
+			template, err = s.startFromSnapshot(ctx, tx, record, spec.Snapshot)
+		} else if template, err = s.startFromTemplate(ctx, record); unresolved(err) {
+			cause, _ := errors.AsType[*sandbox.Error](err)
+			record.Fail(cause, tx.Now)
+			record.State, record.Env = sandbox.Deleted, nil
+			return accepted, record, nil
+		}
+		if err != nil {
+			return accepted, nil, err
+		}
+		record.Idle = cmp.Or(spec.Idle, template.Idle, sandbox.DefaultIdlePolicy())
+		if record.Network, err = s.network(ctx, req.Org, spec.Network, template.Network); err == nil && spec.Prepare != nil {
+			spec.Prepare(record)
+		}
+		return accepted, record, err
+	})
+}
+
+func unresolved(err error) bool {
+	code := sandbox.CodeOf(err)
+	return code == sandbox.CodeNotFound || code == sandbox.CodeFailedPrecondition
+}
+
+func (s *Service) startFromTemplate(ctx context.Context, record *sandbox.Sandbox) (*sandbox.Template, error) {
+	template, release, err := s.Resolve(ctx, record.Org, record.Template)
+	if err != nil {
+		return nil, err
+	}
+	record.Image, record.Shape = release.Image, record.Requested.Or(release.Shape).Or(s.defaultShape())
+	return template, nil
+}
+
+func (s *Service) startFromSnapshot(ctx context.Context, tx *store.Tx, record *sandbox.Sandbox, id string) (*sandbox.Template, error) {
+	source, err := holdSnapshot(ctx, tx, record.Org, id)
+	if err != nil {
+		return nil, err
+	}
+	saved := *source.Saved
+	record.Shape = record.Requested.Or(saved.Shape)
+	switch {
+	case record.Shape.DiskMiB != saved.Shape.DiskMiB:
+		return nil, sandbox.Invalid("resources.disk_mib", "the snapshot's disk is %d MiB, and cannot be resized", saved.Shape.DiskMiB)
+	case record.Shape != saved.Shape && !saved.DiskOnly():
+		return nil, sandbox.Invalid("resources", "the snapshot's memory needs %d vCPU and %d MiB", saved.Shape.VCPU, saved.Shape.MemoryMiB)
+	}
+	saved.Shape = record.Shape
+	record.Template, record.Image, record.Saved = source.Template, source.Image, &saved
+	return s.defaultsOf(ctx, record)
+}

@@ -1,0 +1,87 @@
+package control
+
+import (
+	"context"
+
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// ForkSpec asks for copies of a sandbox.
+type ForkSpec struct {
+	Count int
+	// DiskOnly boots the copies from the disk, with no running process.
+	DiskOnly bool
+	// Prepare, if set, has the last word on each new record.
+	Prepare func(child *sandbox.Sandbox)
+}
+
+// Fork accepts one snapshot of a sandbox, and new sandboxes that wait for it.
+// They have its settings, but no open port and no periodic snapshots. If its
+// state forbids a fork, the operation fails at once and there are no children.
+func (s *Service) Fork(ctx context.Context, req Request, id string, spec ForkSpec) (Accepted, error) {
+	if spec.Count < 1 || spec.Count > sandbox.MaxForks {
+		return Accepted{}, sandbox.Invalid("count", "must be from 1 to %d", sandbox.MaxForks)
+	}
+	return s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
+		parent, err := store.GetSandbox(ctx, tx, req.Org, id)
+		if err != nil {
+			return Accepted{}, nil, err
+		}
+		op := sandbox.Operation{Action: sandbox.Fork, Snapshot: parent.NewSnapshot(sandbox.SnapshotFork, tx.Now)}
+		count := spec.Count
+		if _, refusal := parent.Plan(op); refusal != nil && parent.Head() == nil {
+			count = 0
+		}
+		var children []Accepted
+		for range count {
+			child := newChild(parent, op.Snapshot)
+			created, err := enqueue(req, child, sandbox.Operation{Action: sandbox.Create}, tx.Now)
+			if err != nil {
+				return created, nil, err
+			}
+			if spec.Prepare != nil {
+				spec.Prepare(child)
+			}
+			store.Sandboxes.Put(tx, child)
+			children, op.Children = append(children, created), append(op.Children, child.ID)
+		}
+		op.Snapshot.DiskOnly, op.Snapshot.Children = spec.DiskOnly, op.Children
+		accepted, err := enqueue(req, parent, op, tx.Now)
+		accepted.Children = children
+		return accepted, parent, err
+	})
+}
+
+func newChild(parent *sandbox.Sandbox, source *sandbox.Snapshot) *sandbox.Sandbox {
+	child := &sandbox.Sandbox{
+		ID: sandbox.NewID(sandbox.SandboxPrefix), Org: parent.Org, State: sandbox.Creating, CreatedAt: source.CreatedAt,
+		Name: parent.Name, Metadata: parent.Metadata, Env: parent.Env, Template: parent.Template, Image: parent.Image,
+		Requested: parent.Requested, Shape: parent.Shape, Network: parent.Network,
+		Timers: sandbox.Timers{Idle: parent.Idle, MaxLifetime: parent.MaxLifetime},
+		Source: source.ID, LastHost: parent.Host,
+	}
+	if deadline := parent.Deadline; deadline != nil {
+		child.Deadline = &sandbox.Deadline{Length: deadline.Length, Action: deadline.Action}
+	}
+	return child
+}
+
+// takeSource gives a child its snapshot once that is ready, or fails it. It says
+// whether the child changed.
+func takeSource(ctx context.Context, tx *store.Tx, child *sandbox.Sandbox) (bool, error) {
+	source, err := store.Snapshots.Find(ctx, tx, store.SnapshotKey(child.Org, child.Source))
+	switch {
+	case err != nil || source != nil && source.State == sandbox.SnapshotCreating:
+		return false, err
+	case source == nil:
+		child.Fail(sandbox.Errorf(sandbox.CodeOperationFailed, "the snapshot to fork from is gone"), tx.Now)
+	case source.State == sandbox.SnapshotFailed:
+		child.Fail(sandbox.Errorf(sandbox.CodeOperationFailed, "the snapshot to fork from failed: %s", source.Failure), tx.Now)
+	default:
+		// No hold is needed: the snapshot stays for as long as a child names it.
+		child.Source, child.Saved, child.Shape, child.UpdatedAt = "", source.Saved, source.Saved.Shape, tx.Now
+		child.Head().WaitingSince = tx.Now
+	}
+	return true, nil
+}

@@ -1,0 +1,119 @@
+package control
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// leasesUntilGone is how many leases a lost host with no sandbox stays on record.
+const leasesUntilGone = 20
+
+// Hosts lists the fleet, by id.
+func (s *Service) Hosts(ctx context.Context) ([]*sandbox.Host, error) { return s.fleet.Hosts(ctx, 0) }
+
+// Host reads one host.
+func (s *Service) Host(ctx context.Context, id string) (*sandbox.Host, error) {
+	return store.Hosts.Get(ctx, s.Store, store.HostKey(id), id)
+}
+
+// SandboxesOn lists the sandboxes of every organization that name a host.
+func (s *Service) SandboxesOn(ctx context.Context, host string, window Window) ([]*sandbox.Sandbox, error) {
+	return s.listSandboxes(ctx, store.SandboxesOn(host), window, nil)
+}
+
+// Cordon keeps new VMs off a host, or lets them on again.
+func (s *Service) Cordon(ctx context.Context, id string, cordoned bool) (host *sandbox.Host, err error) {
+	err = s.Store.Update(ctx, func(tx *store.Tx) (err error) {
+		if host, err = store.Hosts.Get(ctx, tx, store.HostKey(id), id); err == nil {
+			host.Cordoned = cordoned
+			store.Hosts.Put(tx, host)
+		}
+		return err
+	})
+	if err == nil {
+		_, _ = s.fleet.Hosts(ctx, 0) // other processes' lists catch up within acceptFleetAge
+	}
+	return host, err
+}
+
+// reviewHost declares a host lost, fails its sandboxes, and in the end forgets it.
+func (s *Service) reviewHost(ctx context.Context, key store.Key) error {
+	host, err := s.declareLost(ctx, key)
+	if err != nil || host == nil {
+		return err
+	}
+	ids, err := s.Store.Links(ctx, store.SandboxesOn(host.ID))
+	if err != nil {
+		return err
+	}
+	if err := forEach(ids, func(id string) error {
+		return s.revise(ctx, store.SandboxKey(id), func(tx *store.Tx, record *sandbox.Sandbox) (bool, error) {
+			return loseIfHostLost(ctx, tx, record)
+		})
+	}); err != nil {
+		return err
+	}
+	gone := len(ids) == 0 && time.Since(host.LeaseUntil) >= leasesUntilGone*s.Settings.HostLease
+	if gone {
+		// The queue goes first: a host that comes back now makes a new one.
+		if err := s.queue.Delete(ctx, host.QueueURL); err != nil {
+			return err
+		}
+	}
+	return s.Store.Update(ctx, func(tx *store.Tx) error {
+		current, err := store.Hosts.Find(ctx, tx, key)
+		switch {
+		case err != nil || current == nil || !current.LeaseUntil.Equal(host.LeaseUntil):
+		case gone:
+			store.Hosts.Delete(tx, key)
+		default:
+			// Ever more rarely, since failed sandboxes can keep it on record for good.
+			wait := min(tx.Now.Sub(host.LeaseUntil)/2, leasesUntilGone*s.Settings.HostLease)
+			current.ReviewAt = tx.Now.Add(max(wait, s.Settings.HostLease))
+			store.Hosts.Put(tx, current)
+		}
+		return err
+	})
+}
+
+// declareLost returns the host if its lease has lapsed. A renewal that comes
+// first makes the write fail, and the second look finds the host alive.
+func (s *Service) declareLost(ctx context.Context, key store.Key) (lost *sandbox.Host, err error) {
+	declared := false
+	err = s.Store.Update(ctx, func(tx *store.Tx) error {
+		lost, declared = nil, false
+		host, err := store.Hosts.Find(ctx, tx, key)
+		if err != nil || host == nil || host.LeaseUntil.After(tx.Now) {
+			return err
+		}
+		if lost, declared = host, !host.Lost; declared {
+			host.Lost, host.ReviewAt = true, time.Time{}
+			store.Hosts.Put(tx, host)
+		}
+		return nil
+	})
+	if err == nil && declared {
+		slog.WarnContext(ctx, "host lost", "host", lost.ID, "lease_until", lost.LeaseUntil)
+	}
+	return lost, err
+}
+
+// loseIfHostLost says whether it took the sandbox from a lost host. It holds the
+// host's record, so that no sandbox is failed after its host has returned and looked.
+func loseIfHostLost(ctx context.Context, tx *store.Tx, record *sandbox.Sandbox) (bool, error) {
+	if !record.Placed() {
+		return false, nil
+	}
+	key := store.HostKey(record.Host)
+	host, err := store.Hosts.Find(ctx, tx, key)
+	if err != nil || host != nil && !host.Lost {
+		return false, err
+	}
+	tx.Hold(key)
+	record.LoseHost(tx.Now)
+	return true, nil
+}

@@ -1,0 +1,58 @@
+package control
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"sandbar/internal/sandbox"
+)
+
+// The CloudWatch metrics that scale the fleet. Their one dimension is the deployment's name.
+const (
+	MetricNamespace = "Sandbar"
+	MetricDimension = "Deployment"
+	// MetricWaiting is 1 about every second for each operation that no host has room for.
+	MetricWaiting = "WaitingForCapacity"
+	// MetricReserved is the percentage of the open hosts' scarcer resource that is reserved, at each pass.
+	MetricReserved = "ReservedPercent"
+	// MetricOpenHosts counts the hosts that take new sandboxes, at each pass.
+	MetricOpenHosts = "OpenHosts"
+)
+
+func (s *Service) signalShortage(record *sandbox.Sandbox) {
+	s.emit(map[string]float64{MetricWaiting: 1}, map[string]any{"sandbox_id": record.ID, "operation_id": record.Head().ID})
+}
+
+func (s *Service) signalLoad(hosts []*sandbox.Host, now time.Time) {
+	var fleet sandbox.Host
+	metrics := map[string]float64{MetricOpenHosts: 0}
+	for _, host := range hosts {
+		if host.Open(now) {
+			metrics[MetricOpenHosts]++
+			fleet.Capacity = fleet.Capacity.Plus(sandbox.Shape{VCPU: host.Capacity.VCPU, MemoryMiB: host.Capacity.MemoryMiB})
+			fleet.Reserved = fleet.Reserved.Plus(sandbox.Shape{VCPU: host.Reserved.VCPU, MemoryMiB: host.Reserved.MemoryMiB})
+		}
+	}
+	if fleet.Capacity.VCPU > 0 && fleet.Capacity.MemoryMiB > 0 {
+		metrics[MetricReserved] = 100 * load(&fleet)
+	}
+	s.emit(metrics, map[string]any{})
+}
+
+// emit adds metrics to line, and writes it.
+func (s *Service) emit(metrics map[string]float64, line map[string]any) {
+	var names []map[string]string
+	for _, name := range slices.Sorted(maps.Keys(metrics)) {
+		names, line[name] = append(names, map[string]string{"Name": name}), metrics[name]
+	}
+	line[MetricDimension] = s.Settings.Name
+	line["_aws"] = map[string]any{
+		"Timestamp": time.Now().UnixMilli(),
+		"CloudWatchMetrics": []map[string]any{
+			{"Namespace": MetricNamespace, "Dimensions": [][]string{{MetricDimension}}, "Metrics": names},
+		},
+	}
+	_ = json.NewEncoder(s.Metrics).Encode(line) // a lost metric must not fail the work
+}

@@ -1,0 +1,95 @@
+package control
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"sandbar/internal/sandbox"
+)
+
+const (
+	// How old the list of hosts may be. The dispatcher's is newer, since it
+	// gets what did not fit by the API's.
+	acceptFleetAge   = 2 * time.Second
+	dispatchFleetAge = 500 * time.Millisecond
+	// retryDelay is how often a waiting operation is looked at, and how soon a
+	// host that handed it back is asked again.
+	retryDelay = time.Second
+)
+
+// memoryOf returns the saved state whose memory the head of the line restores, or nil.
+func memoryOf(record *sandbox.Sandbox) *sandbox.Saved {
+	if work, _ := record.Plan(*record.Head()); work == sandbox.WorkRestore {
+		return record.Saved
+	}
+	return nil
+}
+
+// choose returns a host for the head of record's line, or nil. Of those that
+// fit and have the most of what it needs, it takes the emptier of two: the list
+// is stale, so always taking the best would send a whole burst to one host.
+func choose(hosts []*sandbox.Host, record *sandbox.Sandbox, now time.Time) *sandbox.Host {
+	saved, refusedBy := memoryOf(record), record.Head().RefusedBy
+	var fresh, refused []*sandbox.Host
+	for _, host := range hosts {
+		switch {
+		case !host.Open(now) || !host.CanRestore(saved) || !host.Reserved.Plus(record.Shape).Within(host.Capacity):
+		case slices.Contains(refusedBy, host.ID):
+			refused = append(refused, host)
+		default:
+			fresh = append(fresh, host)
+		}
+	}
+	if len(fresh) == 0 && now.Sub(record.UpdatedAt) >= retryDelay {
+		fresh = refused
+	}
+	if len(fresh) == 0 {
+		return nil
+	}
+	for _, prefer := range preferences(record) {
+		if some := slices.DeleteFunc(slices.Clone(fresh), func(host *sandbox.Host) bool { return !prefer(host) }); len(some) > 0 {
+			fresh = some
+			break
+		}
+	}
+	first := rand.N(len(fresh))
+	a, b := fresh[first], fresh[(first+1+rand.N(max(1, len(fresh)-1)))%len(fresh)]
+	if load(b) < load(a) {
+		return b
+	}
+	return a
+}
+
+// imageAffinity is the load up to which a host draws sandboxes for having their
+// image. Beyond it the others get their turn, and fetch it.
+const imageAffinity = 0.5
+
+// preferences are the reasons to favour a host, strongest first.
+func preferences(record *sandbox.Sandbox) []func(*sandbox.Host) bool {
+	variant, moving := sandbox.Variant(record.Image.Digest, record.Shape), record.Head().Action == sandbox.Migrate
+	return []func(*sandbox.Host) bool{
+		func(host *sandbox.Host) bool { return record.Saved == nil && host.Warm[variant].Ready > 0 },
+		func(host *sandbox.Host) bool { return (host.ID == record.LastHost) != moving },
+		func(host *sandbox.Host) bool {
+			return load(host) < imageAffinity && slices.Contains(host.Images, record.Image.Digest)
+		},
+	}
+}
+
+// load is the share of its scarcer resource that a host has reserved.
+func load(host *sandbox.Host) float64 {
+	return max(float64(host.Reserved.VCPU)/float64(host.Capacity.VCPU), float64(host.Reserved.MemoryMiB)/float64(host.Capacity.MemoryMiB))
+}
+
+// incompatible says why no live host can ever take the head of the line, or nil.
+// With no live host at all nothing is known yet.
+func incompatible(hosts []*sandbox.Host, record *sandbox.Sandbox, now time.Time) *sandbox.Error {
+	saved := memoryOf(record)
+	alive := slices.DeleteFunc(slices.Clone(hosts), func(host *sandbox.Host) bool { return !host.Alive(now) })
+	if len(alive) == 0 || slices.ContainsFunc(alive, func(host *sandbox.Host) bool { return host.CanRestore(saved) }) {
+		return nil
+	}
+	return sandbox.Errorf(sandbox.CodeIncompatibleSnapshot,
+		"no host can restore memory that was saved by %s; start the sandbox to boot it from its disk", saved.Memory)
+}

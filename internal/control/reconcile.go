@@ -1,0 +1,139 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+const (
+	// duePerShard bounds a pass. What it leaves is older than the rest by the next.
+	duePerShard = 250
+	workers     = 16
+)
+
+// Reconcile makes one pass over the records that are due. One that fails does
+// not hold up the others, and passes may overlap.
+func (s *Service) Reconcile(ctx context.Context) error {
+	due, err := s.Store.Due(ctx, time.Now(), duePerShard)
+	if err != nil {
+		return err
+	}
+	hosts, err := s.fleet.Hosts(ctx, dispatchFleetAge)
+	if err != nil {
+		return err
+	}
+	s.signalLoad(hosts, time.Now())
+	// In order of urgency, since a pass may run out of time.
+	steps := []struct {
+		kind   string
+		review func(context.Context, store.Key) error
+	}{
+		{store.HostKey("").Kind(), s.reviewHost},
+		{store.SandboxKey("").Kind(), s.reviewSandbox},
+		{store.SnapshotKey("", "").Kind(), s.reviewForkSnapshot},
+		{store.CollectionKey("").Kind(), s.reviewCollection},
+	}
+	for _, step := range steps {
+		keys := slices.DeleteFunc(slices.Clone(due), func(key store.Key) bool { return key.Kind() != step.kind })
+		err = errors.Join(err, forEach(keys, func(key store.Key) error { return step.review(ctx, key) }))
+	}
+	return errors.Join(err, s.ApplyPoolPolicies(ctx))
+}
+
+// forEach calls do for every item, a few at a time, and joins the errors.
+func forEach[T any](items []T, do func(T) error) (failures error) {
+	var group errgroup.Group
+	var mu sync.Mutex
+	group.SetLimit(workers)
+	for _, item := range items {
+		group.Go(func() error {
+			if err := do(item); err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				failures = errors.Join(failures, fmt.Errorf("review %v: %w", item, err))
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return failures
+}
+
+// revise writes a sandbox if change says that it changed, and rings whoever must act.
+func (s *Service) revise(ctx context.Context, key store.Key, change func(*store.Tx, *sandbox.Sandbox) (bool, error)) error {
+	var revised *sandbox.Sandbox
+	var oldHost string
+	err := s.Store.Update(ctx, func(tx *store.Tx) error {
+		revised = nil
+		record, err := store.Sandboxes.Find(ctx, tx, key)
+		if err != nil || record == nil {
+			return err
+		}
+		oldHost = record.Host
+		if changed, err := change(tx, record); err != nil || !changed {
+			return err
+		}
+		record.Advance(tx.Now)
+		store.Sandboxes.Put(tx, record)
+		revised = record
+		return nil
+	})
+	if err != nil || revised == nil {
+		return err
+	}
+	if oldHost != "" && oldHost != revised.Host {
+		s.ringHost(ctx, oldHost, revised.ID) // so that it undoes what it began
+	}
+	s.announce(ctx, revised)
+	return nil
+}
+
+func (s *Service) reviewSandbox(ctx context.Context, key store.Key) error {
+	return s.revise(ctx, key, func(tx *store.Tx, record *sandbox.Sandbox) (bool, error) {
+		head := record.Head()
+		switch {
+		case head == nil && record.Placed():
+			return false, nil
+		case head == nil:
+			return record.FireTimer(record.Seen, tx.Now)
+		case head.State == sandbox.OpRunning && tx.Now.Sub(head.StartedAt) >= s.Settings.OperationTimeout:
+			slog.WarnContext(ctx, "operation expired", "sandbox_id", record.ID, "operation_id", head.ID, "request_id", head.RequestID)
+			record.Expire(sandbox.Errorf(sandbox.CodeOperationFailed, "the host did not finish the %s within %s",
+				head.Action, s.Settings.OperationTimeout), tx.Now)
+			return true, nil
+		case tx.Now.Sub(record.QuietSince()) < s.Settings.RingAgain:
+			return false, nil
+		}
+		// A cached list can send work to a host after it was declared lost.
+		if _, err := loseIfHostLost(ctx, tx, record); err != nil {
+			return false, err
+		}
+		record.RungAt = tx.Now
+		return true, nil
+	})
+}
+
+// reviewForkSnapshot deletes a fork's snapshot once no child waits for it.
+func (s *Service) reviewForkSnapshot(ctx context.Context, key store.Key) error {
+	return s.Store.Update(ctx, func(tx *store.Tx) error {
+		found, err := store.Snapshots.Find(ctx, tx, key)
+		if err != nil || found == nil || listed(found) || found.State == sandbox.SnapshotCreating {
+			return err
+		}
+		children, err := store.Sandboxes.FindAll(ctx, s.Store, found.Children, store.SandboxKey)
+		if err == nil && !slices.ContainsFunc(children, func(child *sandbox.Sandbox) bool { return child.Source == found.ID }) {
+			store.Snapshots.Delete(tx, key)
+		}
+		return err
+	})
+}

@@ -1,0 +1,70 @@
+// Package lambdas holds the handlers of the three Lambda functions. A function
+// is frozen between calls, so none leaves a goroutine behind.
+package lambdas
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"sync"
+
+	"github.com/aws/aws-lambda-go/events"
+	"github.com/aws/aws-lambda-go/lambda"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+
+	"sandbar/internal/control"
+	"sandbar/internal/queue"
+	"sandbar/internal/settings"
+)
+
+// Main runs a function in the Lambda runtime, with the environment's settings.
+func Main(build func(settings.Service, aws.Config) lambda.Handler) {
+	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
+	set, err := settings.Parse[settings.Service](os.Environ())
+	var cloud aws.Config
+	if err == nil {
+		cloud, err = config.LoadDefaultConfig(context.Background())
+	}
+	if err != nil {
+		slog.Error("cannot start", "error", err)
+		os.Exit(1)
+	}
+	lambda.Start(build(set, cloud))
+}
+
+// NewDispatcher serves batches from the dispatch queue. Its event source must
+// have ReportBatchItemFailures on.
+func NewDispatcher(set settings.Service, cloud aws.Config) lambda.Handler {
+	plane := control.New(set, cloud)
+	return lambda.NewHandler(func(ctx context.Context, event events.SQSEvent) (events.SQSEventResponse, error) {
+		failed := make([]bool, len(event.Records))
+		var group sync.WaitGroup
+		for i, message := range event.Records {
+			bell, err := queue.Parse(message.Body)
+			if err != nil {
+				slog.WarnContext(ctx, "dropping a message that is no doorbell", "message_id", message.MessageId)
+				continue
+			}
+			group.Go(func() {
+				if err := plane.Dispatch(ctx, bell); err != nil {
+					slog.ErrorContext(ctx, "dispatch failed", "sandbox_id", bell.Sandbox, "error", err)
+					failed[i] = true
+				}
+			})
+		}
+		group.Wait()
+		var response events.SQSEventResponse
+		for i, message := range event.Records {
+			if failed[i] {
+				response.BatchItemFailures = append(response.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: message.MessageId})
+			}
+		}
+		return response, nil
+	})
+}
+
+// NewReconciler makes one pass for each event, whatever that holds.
+func NewReconciler(set settings.Service, cloud aws.Config) lambda.Handler {
+	return lambda.NewHandler(control.New(set, cloud).Reconcile)
+}
