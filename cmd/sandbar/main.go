@@ -1,0 +1,19 @@
+// Command sandbar is the client of a Sandbar service. On Linux it also runs one.
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"sandbar/internal/cli"
+)
+
+// platformCommands are added by files that only some systems compile.
+var platformCommands []*cobra.Command
+
+func main() {
+	root := cli.NewRoot()
+	root.AddCommand(platformCommands...)
+	os.Exit(cli.Execute(root))
+}
