@@ -4,14 +4,12 @@ package snapshottest
 
 import (
 	"bytes"
-	"crypto/rand"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,10 +18,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/johannesboyne/gofakes3"
-	"github.com/johannesboyne/gofakes3/backend/s3afero"
-	"github.com/spf13/afero"
 
+	"sandbar/internal/local/awstest"
 	"sandbar/internal/snapshot"
 )
 
@@ -64,13 +60,11 @@ func Config(endpoint string) aws.Config {
 // NewBucket uses the emulator at AWS_ENDPOINT_URL, or else gofakes3 on disk.
 func NewBucket(t testing.TB) *Bucket {
 	t.Helper()
-	b := &Bucket{t: t, Name: "test-" + strings.ToLower(rand.Text())}
-	emulator := newEmulator(t)
-	direct := httptest.NewServer(emulator)
-	t.Cleanup(direct.Close)
-	b.direct = s3.NewFromConfig(Config(direct.URL), func(o *s3.Options) { o.UsePathStyle = true })
-	_, err := b.direct.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &b.Name})
+	cfg := awstest.Config(t)
+	b := &Bucket{t: t, Name: awstest.Bucket(t, cfg), direct: s3.NewFromConfig(cfg)}
+	target, err := url.Parse(aws.ToString(cfg.BaseEndpoint))
 	Must(t, err)
+	emulator := httputil.NewSingleHostReverseProxy(target)
 
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		b.count(r)
@@ -83,17 +77,6 @@ func NewBucket(t testing.TB) *Bucket {
 	t.Cleanup(proxy.Close)
 	b.URL, b.Store = proxy.URL, snapshot.New(Config(proxy.URL), b.Name)
 	return b
-}
-
-func newEmulator(t testing.TB) http.Handler {
-	if endpoint := os.Getenv("AWS_ENDPOINT_URL"); endpoint != "" {
-		target, err := url.Parse(endpoint)
-		Must(t, err)
-		return httputil.NewSingleHostReverseProxy(target)
-	}
-	backend, err := s3afero.MultiBucket(afero.NewBasePathFs(afero.NewOsFs(), t.TempDir()))
-	Must(t, err)
-	return gofakes3.New(backend).Server()
 }
 
 // Intercept sends the store's requests to hook from now on; nil ends that.
