@@ -16,8 +16,8 @@ type Sandbox struct {
 // NewOrg creates an organization and returns a Caller with its key.
 func (s *Stack) NewOrg(t testing.TB) *Caller {
 	t.Helper()
-	org := s.Admin.Do(t, http.MethodPost, "/v1/admin/organizations", Object{"name": "test"}).Expect(t, http.StatusCreated)
-	key := s.Admin.Do(t, http.MethodPost, "/v1/admin/organizations/"+org.Text("id")+"/keys", Object{"name": "test"})
+	org := s.Admin.Do(t, http.MethodPost, "/admin/api/v1/organizations", Object{"name": "test"}).Expect(t, http.StatusCreated)
+	key := s.Admin.Do(t, http.MethodPost, "/admin/api/v1/organizations/"+org.Text("id")+"/keys", Object{"name": "test"})
 	return s.WithKey(key.Expect(t, http.StatusCreated).Text("key"))
 }
 
