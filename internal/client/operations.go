@@ -16,7 +16,9 @@ const serverWait = 20 * time.Second
 type Accepted struct {
 	OperationID string     `json:"operation_id"`
 	SandboxID   string     `json:"sandbox_id"`
-	Operation   *Operation `json:"operation"` // set if it has ended already
+	Operation   *Operation `json:"operation"`   // set if it has ended already
+	SnapshotID  string     `json:"snapshot_id"` // of a checkpoint
+	Children    []Accepted `json:"children"`    // of a fork
 }
 
 // Operation is work that the service has accepted.

@@ -77,12 +77,12 @@ type Condition struct {
 
 // Stats is what a running sandbox uses.
 type Stats struct {
-	MemoryMax      int64 `json:"memory_max"`
-	MemoryCurrent  int64 `json:"memory_current"`
-	PIDsCurrent    int64 `json:"pids_current"`
-	CPUUsageUsec   int64 `json:"cpu_usage_usec"`
-	NetworkTxBytes int64 `json:"network_tx_bytes"`
-	NetworkRxBytes int64 `json:"network_rx_bytes"`
+	MemoryMax      uint64 `json:"memory_max"`
+	MemoryCurrent  uint64 `json:"memory_current"`
+	PIDsCurrent    uint64 `json:"pids_current"`
+	CPUUsageUsec   uint64 `json:"cpu_usage_usec"`
+	NetworkTxBytes uint64 `json:"network_tx_bytes"`
+	NetworkRxBytes uint64 `json:"network_rx_bytes"`
 }
 
 // Timeout is the result of SetTimeout.
