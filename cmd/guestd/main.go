@@ -20,11 +20,11 @@ import (
 
 func main() {
 	// When PID 1 exits the kernel panics, which ends the VMM.
-	slog.Error("guestd failed", "error", run())
+	slog.Error("guestd failed", "error", serve())
 	os.Exit(1)
 }
 
-func run() error {
+func serve() error {
 	m, err := machine.Boot()
 	if err != nil {
 		return err

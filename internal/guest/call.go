@@ -188,7 +188,7 @@ func (c *Client) upload(ctx context.Context, op wire.Op, as As, args any, body i
 			if n > 0 && k.conn.Send(wire.Data, buffer[:n]) != nil {
 				return
 			}
-			if err == io.EOF { //nolint:errorlint // only a bare EOF ends a reader cleanly
+			if err == io.EOF {
 				if k.conn.Send(wire.End) == nil {
 					close(sent)
 				}

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"syscall"
 	"time"
 
@@ -28,10 +30,11 @@ type linked struct {
 // Archive writes files below a directory as a tar.
 type Archive struct {
 	*tar.Writer
-	root   string
-	xattrs string // the prefix of those to keep
-	links  map[inode]*linked
-	buffer []byte
+	root    string
+	xattrs  string // the prefix of those to keep
+	links   map[inode]*linked
+	missing int // names of those files that are yet to be added
+	buffer  []byte
 }
 
 // NewArchive archives from root, which ends in a slash. It keeps the user.*
@@ -67,23 +70,35 @@ func (a *Archive) walk(dir string, visit func(name string) error) error {
 
 // AddMissingLinks adds the other names of the hard-linked files added so far.
 func (a *Archive) AddMissingLinks() error {
-	missing := false
+	dirs := map[string]bool{}
 	for _, file := range a.links {
-		missing = missing || file.missing > 0
+		if file.missing > 0 {
+			dirs[path.Dir(file.first)] = true
+		}
 	}
-	if !missing {
-		return nil
-	}
-	return a.walk(".", func(name string) error {
-		var stat unix.Stat_t
-		if err := unix.Lstat(a.root+name, &stat); err != nil {
+	// They are nearly always close by, and searching everything is slow.
+	for _, dir := range append(slices.Sorted(maps.Keys(dirs)), ".") {
+		if err := a.walk(dir, a.addIfMissing); errors.Is(err, fs.SkipAll) {
+			break
+		} else if err != nil {
 			return err
 		}
-		if file := a.links[inode{stat.Dev, stat.Ino}]; file != nil && !file.names[name] {
-			return a.Add(name)
-		}
-		return nil
-	})
+	}
+	return nil
+}
+
+func (a *Archive) addIfMissing(name string) error {
+	if a.missing <= 0 {
+		return fs.SkipAll
+	}
+	var stat unix.Stat_t
+	if err := unix.Lstat(a.root+name, &stat); err != nil {
+		return err
+	}
+	if file := a.links[inode{stat.Dev, stat.Ino}]; file != nil && !file.names[name] {
+		return a.Add(name)
+	}
+	return nil
 }
 
 // Add adds one entry. A tar cannot hold a socket.
@@ -151,9 +166,11 @@ func (a *Archive) noteLink(name string, info fs.FileInfo) string {
 	if file == nil {
 		file = &linked{first: name, names: map[string]bool{}, missing: int(stat.Nlink)}
 		a.links[id] = file
+		a.missing += file.missing
 	}
 	file.names[name] = true
 	file.missing--
+	a.missing--
 	return file.first
 }
 
