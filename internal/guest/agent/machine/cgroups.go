@@ -14,7 +14,8 @@ const (
 	WorkloadCgroup = cgroupRoot + "/sandbox"
 
 	// agentReserve is memory that workloads cannot take. If the agent needs
-	// more, the kernel kills one of them: PID 1 is exempt.
+	// more, the kernel kills one of them: PID 1 is exempt. memory.min would
+	// protect only its page cache, since there is no swap.
 	agentReserve = 32 << 20
 )
 
@@ -43,7 +44,6 @@ func (m *Machine) createCgroups() error {
 	for _, setting := range [][2]string{
 		{cgroupRoot + "/cgroup.subtree_control", "+cpu +memory +pids"},
 		{agentCgroup + "/cpu.weight", "1000"},
-		{agentCgroup + "/memory.min", strconv.Itoa(agentReserve)},
 		{agentCgroup + "/cgroup.procs", "1"},
 		{WorkloadCgroup + "/memory.max", strconv.FormatUint(max(memory["MemAvailable"], 2*agentReserve)-agentReserve, 10)},
 		{WorkloadCgroup + "/pids.max", strconv.Itoa(m.Limits.Pids)},
