@@ -4,7 +4,7 @@
 #   make test-kvm
 #   make test-kvm KVM_PACKAGES=./integration TESTFLAGS='-run TestMainJob'
 #   make run-kvm COMMAND='bin/sandbar doctor'
-KVM_PACKAGES = ./internal/vmm/firecracker ./internal/hostsetup $(shell go list ./integration/... | grep -v '/kvm$$')
+KVM_PACKAGES = ./internal/vmm/firecracker ./internal/hostsetup $(shell go list ./integration/... | grep -Ev '/(bootstrap|harness|kvm)$$')
 KVM_RUNNER = $(AS_ROOT) $(CURDIR)/bin/kvm $(KVM_FLAGS)
 
 .PHONY: test-kvm run-kvm kvm-setup install-firecracker

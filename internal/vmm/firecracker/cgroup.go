@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"sandbar/internal/network"
 )
 
 const (
@@ -17,9 +19,10 @@ const (
 	// cgroupParent lies outside hostd's own cgroup, so that its service manager spares the VMs.
 	cgroupParent = "sandbar"
 
-	// jailGroup is the gid of every jail and the base of their uids. No
-	// distribution gives out ids this high, to users or to containers.
-	jailGroup = 1 << 31
+	// jailGroup is the gid of every jail. It opens the tap and the shared files.
+	jailGroup = network.VMMGroup
+	// uidBase is above the ids that distributions give to users and containers.
+	uidBase = 1 << 31
 )
 
 // PrepareCgroups makes the parent of the VMs' cgroups and enables the
@@ -70,7 +73,7 @@ func (c cgroup) uid() (int, error) {
 	if err := unix.Stat(string(c), &info); err != nil {
 		return 0, fmt.Errorf("stat %s: %w", c, err)
 	}
-	return jailGroup + int(info.Ino%jailGroup), nil
+	return uidBase + int(info.Ino%uidBase), nil
 }
 
 // destroy kills every process in the cgroup, waits for their end and removes it.

@@ -32,7 +32,7 @@ func realDriver(t *testing.T) *firecracker.Driver {
 	return driver.(*firecracker.Driver)
 }
 
-func TestContract(t *testing.T) { vmmtest.Run(t, realDriver(t)) }
+func TestContract(t *testing.T) { vmmtest.Run(t, realDriver(t), realDriver(t), realDriver(t)) }
 
 // TestFirecracker covers what the contract leaves to each driver, on clones of one VM.
 func TestFirecracker(t *testing.T) {

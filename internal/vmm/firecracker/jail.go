@@ -132,7 +132,7 @@ func (j jail) furnish(root string, spec vmm.Spec, uid int) error {
 			return err
 		}
 	}
-	return errors.Join(j.give(diskFile, spec.Disk, uid), giveTap(spec.NetNS, uid))
+	return j.give(diskFile, spec.Disk, uid)
 }
 
 // give links a file that is this VM's alone into the jail, for it to write.
