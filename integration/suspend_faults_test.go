@@ -1,0 +1,140 @@
+package integration
+
+import (
+	"bytes"
+	"maps"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"sandbar/integration/harness"
+	"sandbar/internal/local/faults"
+	"sandbar/internal/store"
+)
+
+func TestSuspendIsAllOrNothing(t *testing.T) {
+	stack := harness.Shared(t)
+	box := stack.Create(t, nil)
+	startCounter(t, box)
+	count := 0
+	goesOn := func(t *testing.T) {
+		t.Helper()
+		count++
+		wantCount(t, box, count)
+	}
+	suspend := func(t *testing.T) *harness.Reply { return box.Do(t, http.MethodPost, box.Path(":suspend"), nil) }
+	wholly := func(t *testing.T, accepted *harness.Reply) {
+		t.Helper()
+		box.Succeed(t, accepted)
+		stack.AwaitReady(t)
+		box.Act(t, "wake")
+		goesOn(t)
+	}
+	upload := faults.Match{Service: faults.S3, Action: "PutObject", Component: "hostd-*"}
+	commit := faults.Match{Service: faults.DynamoDB, Action: "TransactWriteItems", Component: "hostd-*", Body: box.ID}
+
+	t.Run("S3 fails", func(t *testing.T) {
+		remove := stack.Faults.Add(faults.Rule{Match: upload, Fault: faults.ServerError()})
+		defer remove()
+		if message := wantFailure(t, box.Caller, suspend(t), "operation_failed"); !strings.Contains(message, "S3") {
+			t.Errorf("the failure does not name S3: %s", message)
+		}
+		goesOn(t)
+	})
+	t.Run("the commit's reply is lost", func(t *testing.T) {
+		defer stack.Faults.Add(faults.Rule{Match: commit, Fault: faults.LoseReply(), Times: 2})()
+		wholly(t, suspend(t))
+	})
+	for name, hold := range map[string]func() faults.Held{
+		"hostd is killed in the upload":     func() faults.Held { return stack.Faults.Hold(upload) },
+		"hostd is killed before the commit": func() faults.Held { return stack.Faults.Hold(commit) },
+		"hostd is killed after the commit":  func() faults.Held { return stack.Faults.HoldReply(commit) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			host, held := hostOf(t, stack, box.ID), hold()
+			defer held.Release()
+			accepted := suspend(t)
+			select {
+			case <-held.Arrived:
+			case <-time.After(harness.Patience()):
+				t.Fatal("the call never came")
+			}
+			host.Kill(t)
+			wholly(t, accepted)
+		})
+	}
+}
+
+func TestDamagedSnapshotIsNamedAndNeverRun(t *testing.T) {
+	stack := harness.Shared(t)
+	ctx := harness.Context(t)
+	box := stack.NewOrg(t).Create(t, nil)
+	box.Sh(t, `echo kept > note`)
+	box.Act(t, "suspend")
+	objects := objectsOf(t, stack, recordOf(t, stack, box.ID).Org)
+	keys := slices.Sorted(maps.Keys(objects))
+	pack := keys[slices.IndexFunc(keys, func(key string) bool { return strings.Contains(key, "/packs/") })]
+	bucket := bucketOf(stack)
+	whole, err := bucket.GetObject(ctx, &s3.GetObjectInput{Bucket: &stack.Name, Key: &pack})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var original bytes.Buffer
+	if _, err := original.ReadFrom(whole.Body); err != nil {
+		t.Fatal(err)
+	}
+	replace := func(content []byte) {
+		t.Helper()
+		_, err := bucket.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &stack.Name, Key: &pack})
+		if content != nil && err == nil {
+			_, err = bucket.PutObject(ctx, &s3.PutObjectInput{Bucket: &stack.Name, Key: &pack, Body: bytes.NewReader(content)})
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	wipeCaches(t, stack)
+	for _, damage := range [][]byte{bytes.Repeat([]byte{'x'}, original.Len()), nil} {
+		replace(damage)
+		message := wantFailure(t, box.Caller, box.Do(t, http.MethodPost, box.Path(":wake"), nil), "damaged_snapshot")
+		if !strings.Contains(message, path.Base(pack)) || box.State(t) != "suspended" {
+			t.Errorf("the sandbox is %s, and the failure should name %s: %s", box.State(t), pack, message)
+		}
+	}
+	replace(original.Bytes())
+	box.Act(t, "wake")
+	if got := box.Sh(t, `cat note`); got != "kept" {
+		t.Errorf("with the pack mended the note holds %q", got)
+	}
+}
+
+func TestIncompatibleSnapshotStartsFromItsDisk(t *testing.T) {
+	stack := harness.Shared(t)
+	ctx := harness.Context(t)
+	box := stack.Create(t, nil)
+	box.Sh(t, `echo kept > note`)
+	box.Act(t, "suspend")
+	if err := store.New(stack.AWS(), stack.Name).Update(ctx, func(tx *store.Tx) error {
+		record, err := store.Sandboxes.Get(ctx, tx, store.SandboxKey(box.ID), box.ID)
+		if err == nil {
+			record.Saved.Memory.CPU = "a retired CPU"
+			store.Sandboxes.Put(tx, record)
+		}
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+	message := wantFailure(t, box.Caller, box.Do(t, http.MethodPost, box.Path(":wake"), nil), "incompatible_snapshot")
+	if !strings.Contains(message, "a retired CPU") {
+		t.Errorf("the failure does not say what is needed: %s", message)
+	}
+	box.Act(t, "start")
+	if got := box.Sh(t, `cat note`); got != "kept" {
+		t.Errorf("after the start the note holds %q", got)
+	}
+}
