@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 
 	"sandbar/internal/sandbox"
@@ -59,7 +60,7 @@ func newChild(parent *sandbox.Sandbox, source *sandbox.Snapshot) *sandbox.Sandbo
 		Name: parent.Name, Metadata: parent.Metadata, Env: parent.Env, Template: parent.Template, Image: parent.Image,
 		Requested: parent.Requested, Shape: parent.Shape, Network: parent.Network,
 		Timers: sandbox.Timers{Idle: parent.Idle, MaxLifetime: parent.MaxLifetime},
-		Source: source.ID, LastHost: parent.Host,
+		Source: source.ID, LastHost: cmp.Or(parent.Host, parent.LastHost),
 	}
 	if deadline := parent.Deadline; deadline != nil {
 		child.Deadline = &sandbox.Deadline{Length: deadline.Length, Action: deadline.Action}
