@@ -108,8 +108,12 @@ func (s *Service) pinsOf(ctx context.Context, org string, cutoff time.Time) ([]s
 			note(each.Image.Blobs(), each.Image, each.Shape)
 		}
 	}
+	building, err := s.buildPins(ctx, org)
+	if err != nil {
+		return nil, err
+	}
 	booted, err := s.pruneBootSnapshots(ctx, org, variants, cutoff)
-	return append(pins, booted...), err
+	return slices.Concat(pins, building, booted), err
 }
 
 // pruneBootSnapshots removes an organization's boot snapshots of variants that are

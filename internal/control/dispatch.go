@@ -13,6 +13,9 @@ import (
 // Dispatch moves on a sandbox that has work and no host. If it must wait for
 // room, Dispatch rings for itself again.
 func (s *Service) Dispatch(ctx context.Context, bell queue.Doorbell) error {
+	if bell.Build != "" {
+		return s.dispatchBuild(ctx, bell)
+	}
 	var record *sandbox.Sandbox
 	err := s.Store.Update(ctx, func(tx *store.Tx) (err error) {
 		if record, err = store.Sandboxes.Find(ctx, tx, store.SandboxKey(bell.Sandbox)); err != nil || record == nil {

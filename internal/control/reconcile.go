@@ -40,6 +40,7 @@ func (s *Service) Reconcile(ctx context.Context) error {
 	}{
 		{store.HostKey("").Kind(), s.reviewHost},
 		{store.SandboxKey("").Kind(), s.reviewSandbox},
+		{store.BuildKey("").Kind(), s.reviewBuild},
 		{store.SnapshotKey("", "").Kind(), s.reviewForkSnapshot},
 		{store.CollectionKey("").Kind(), s.reviewCollection},
 	}

@@ -20,6 +20,8 @@ import (
 // Doorbell is the body of a message.
 type Doorbell struct {
 	Sandbox string `json:"sandbox"`
+	// Build is set in its place for a template's build.
+	Build string `json:"build,omitempty"`
 	// Round is set on the dispatcher's own retries. They stop when the
 	// reconciler rings anew, so that retries do not pile up.
 	Round int64 `json:"round,omitempty"`

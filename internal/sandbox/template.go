@@ -32,6 +32,10 @@ type Image struct {
 	// Start is run after each boot, and Ready until it exits with 0.
 	Start []string `json:"start,omitempty"`
 	Ready []string `json:"ready,omitempty"`
+	// ReadyTimeout bounds that wait; zero is DefaultReadyTimeout.
+	ReadyTimeout time.Duration `json:"ready_timeout,omitempty"`
+	// BuiltFor is the release's default shape. It is here so that the digest covers it.
+	BuiltFor Shape `json:"built_for,omitzero"`
 }
 
 // Seal returns the image with its Digest set.
@@ -72,6 +76,8 @@ type Release struct {
 	Packages      []string  `json:"packages,omitempty"`
 	Bytes         int64     `json:"bytes"`
 	BuiltAt       time.Time `json:"built_at"`
+	// Build is the id of the latest build that made it; the hosts' own releases have none.
+	Build string `json:"build,omitempty"`
 }
 
 // BootSnapshot is an image, booted once in one shape. Creating a sandbox restores it.

@@ -90,7 +90,7 @@ func (c *collection) run(ctx context.Context, roots []string) (err error) {
 		return err
 	}
 	abandoned := slices.DeleteFunc(c.garbage(kindSweep), func(o listed) bool { return !o.abandoned() })
-	return c.delete(ctx, slices.Concat(c.garbage(kindPack), c.garbage(kindClaim), abandoned))
+	return c.delete(ctx, slices.Concat(c.garbage(kindPack), c.garbage(kindClaim), abandoned, c.spentUploads()))
 }
 
 // mark keeps refs and all that they name. Unless they are required it passes
