@@ -130,7 +130,7 @@ func testOperatorKeys(t *testing.T, stack *harness.Stack) {
 	if listed := stack.Admin.Get(t, org+"/keys"); listed.Text("data.0.id") != key.Text("id") || strings.Contains(string(listed.Body), caller.Key) {
 		t.Errorf("keys = %s; want the key, without its secret", listed)
 	}
-	wantAPIError(t, stack.Admin.Do(t, http.MethodPost, org+"/keys", `{"nmae": "x"}`), 422, "invalid_request", "nmae")
+	wantAPIError(t, stack.Admin.Do(t, http.MethodPost, org+"/keys", `{"label": "x"}`), 422, "invalid_request", "label")
 	stack.Admin.Do(t, http.MethodDelete, org+"/keys/"+key.Text("id"), nil).Expect(t, 204)
 	harness.Eventually(t, "the revoked key's refusal", func() bool { return caller.Do(t, http.MethodGet, "/v1/sandboxes", nil).Status == 401 })
 

@@ -14,7 +14,7 @@ import (
 func TestDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"30s": 30 * time.Second, "1.5m": 90 * time.Second, "1.1h": 66 * time.Minute, "2d": 48 * time.Hour, "0.25s": time.Second / 4,
-		"": 0, "0s": 0, "0.0m": 0, "-1s": 0, "5": 0, "5ms": 0, "1h30m": 0, "1e3s": 0, " 5s": 0, "5s\n": 0, ".5s": 0,
+		"": 0, "0s": 0, "0.0m": 0, "-1s": 0, "5": 0, "5ms": 0, "1h30m": 0, "1e3s": 0, "5 s": 0, "5s\n": 0, ".5s": 0,
 		"99999999999999999999999d": 0, "000000000000000000000001s": 0,
 	} {
 		if got, err := rest.Duration("f", text); got != want || (err != nil) != (want == 0) {
