@@ -50,14 +50,18 @@ func (s socket) refuse(code sandbox.Code, message string) {
 	_ = sendProblem(s, rest.Problem{Code: code, Message: message}) // the reader notices a broken socket
 }
 
-func (s socket) keepAlive() {
+// keepAlive also notices a client that left while its frames were not being read.
+func (s socket) keepAlive(gone func()) {
 	for {
 		select {
 		case <-s.ctx.Done():
 			return
 		case <-time.After(pingEvery):
 			ctx, cancel := context.WithTimeout(s.ctx, pingEvery)
-			_ = s.conn.Ping(ctx) // the traffic is what matters
+			// A pong may be stuck behind those frames, so a late one means nothing.
+			if err := s.conn.Ping(ctx); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				gone()
+			}
 			cancel()
 		}
 	}
@@ -103,7 +107,7 @@ func (g guestAPI) serveSocket(c *rest.Call, session *sandbox.Session) error {
 		}
 	}
 	conn.SetReadLimit(maxClientFrame)
-	go ws.keepAlive()
+	go ws.keepAlive(cancel)
 	if session.Port != 0 {
 		g.pipePort(ws, session)
 		return nil
