@@ -19,9 +19,9 @@ start_package() {
     echo "LocalStack's package needs python3.13 on PATH. Install that, or Docker." >&2
     exit 1
   fi
-  # Later releases of these three dependencies break it.
+  # Later releases of these two dependencies break it.
   PYTHON=python3.13 "$here/../scripts/deps.sh" python-tool localstack-supervisor \
-    'localstack-core[runtime]==4.14.0' cbor2==5.8.0 pyopenssl==25.3.0 localstack-twisted==24.3.0
+    'localstack-core[runtime]==4.14.0' cbor2==5.8.0 pyopenssl==25.3.0
 
   local port
   port=$(python3.13 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')

@@ -9,9 +9,9 @@ import (
 
 const shownLogLines = 40
 
-// LogPaths returns the stack's log and each host's.
+// LogPaths returns the stack's output, the Lambdas' log and each host's.
 func (s *Stack) LogPaths() []string {
-	paths := []string{s.LogPath()}
+	paths := []string{s.outputPath(), s.LogPath()}
 	for i := range s.Hosts {
 		paths = append(paths, s.Host(i).LogPath)
 	}

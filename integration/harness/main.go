@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"sandbar/integration/testnet"
 )
 
 // live holds the stacks that are not closed yet.
@@ -37,10 +39,15 @@ func Shared(t testing.TB) *Stack {
 	return s
 }
 
-// Main runs the tests and exits. It stops the shared stack, and fails the run if
-// that leaves a process, namespace or disk file behind.
+// Main moves the process into the test Internet, runs the tests and exits. It
+// stops the shared stack, and fails the run if that leaves a process, namespace
+// or disk file behind.
 func Main(m *testing.M) {
 	flag.Parse()
+	if err := enterInternet(); err != nil {
+		fmt.Fprintln(os.Stderr, "FAIL:", err)
+		os.Exit(1)
+	}
 	// A stack can suspend its VMs only while its fault proxy, in this process, lives.
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
@@ -60,6 +67,7 @@ func Main(m *testing.M) {
 	if !closeAll() {
 		code = 1
 	}
+	_ = Internet.Close()
 	if builtDir != "" {
 		_ = os.RemoveAll(builtDir)
 	}
@@ -88,7 +96,8 @@ var binDir = sync.OnceValues(func() (_ string, err error) {
 	}
 	build := exec.Command("go", "build", "-o", builtDir, "sandbar/cmd/sandbar", "sandbar/cmd/guestd", "sandbar/hostd")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
+	var output []byte
+	if err := testnet.Outside(func() (err error) { output, err = build.CombinedOutput(); return err }); err != nil {
 		return "", fmt.Errorf("build the binaries: %w\n%s", err, output)
 	}
 	return builtDir, nil

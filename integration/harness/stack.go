@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -112,15 +113,18 @@ func (s *Stack) endpoint() string {
 // AWS reaches the stack's table, queues and bucket directly, past the fault proxy.
 func (s *Stack) AWS() aws.Config { return emulator.Config(s.endpoint(), "test") }
 
-// LogPath holds the output of the stack's own process, which runs the Lambdas.
-func (s *Stack) LogPath() string { return filepath.Join(s.Dir, "stack.log") }
+// LogPath is the Lambdas' log.
+func (s *Stack) LogPath() string { return filepath.Join(s.Dir, "lambdas.log") }
+
+// outputPath holds what the stack would show in a terminal.
+func (s *Stack) outputPath() string { return filepath.Join(s.Dir, "output.log") }
 
 func (s *Stack) start() error {
 	bin, err := binDir()
 	if err != nil {
 		return err
 	}
-	log, err := os.OpenFile(s.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(s.outputPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -130,7 +134,7 @@ func (s *Stack) start() error {
 
 	cmd := exec.Command(filepath.Join(bin, "sandbar"), "local", "--dir", s.Dir, "--hosts", strconv.Itoa(s.Hosts),
 		"--api-port", "0", "--data-port", "0", "--aws-proxy", s.Faults.URL)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), s.Env...), log, log
+	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), Internet.Environ(), s.Env), log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {

@@ -4,7 +4,9 @@ package local
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -29,4 +31,25 @@ func (s *stack) newFunctions(service settings.Service) (api http.Handler, loops 
 		func(ctx context.Context) { dispatcher.Consume(ctx, as("dispatcher"), service.DispatchQueueURL) },
 		func(ctx context.Context) { reconciler.Every(ctx, reconcilePause) },
 	}
+}
+
+// captureLambdaOutput keeps what CloudWatch would take off the user's terminal:
+// the Lambdas' log, and the metrics that they print to standard output. The
+// files stay open until the process ends.
+func (d *directory) captureLambdaOutput() error {
+	log, err := openLog(d.join("lambdas.log"))
+	if err != nil {
+		return err
+	}
+	metrics, err := openLog(d.join("metrics.log"))
+	if err != nil {
+		return err
+	}
+	slog.SetDefault(slog.New(slog.NewJSONHandler(log, nil)))
+	os.Stdout = metrics
+	return nil
+}
+
+func openLog(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }

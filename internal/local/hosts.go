@@ -3,10 +3,11 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"io"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -31,10 +32,11 @@ const (
 
 // host keeps one hostd running.
 type host struct {
-	dir     string
-	program string
-	environ []string
-	exits   atomic.Int64
+	dir      string
+	program  string
+	environ  []string
+	progress io.Writer
+	exits    atomic.Int64
 }
 
 // supervise restarts hostd whenever it exits. Once ctx ends it has hostd drain,
@@ -50,7 +52,7 @@ func (h *host) supervise(ctx context.Context) error {
 			return nil
 		}
 		h.exits.Add(1)
-		slog.Warn("hostd exited", "dir", h.dir, "error", err)
+		fmt.Fprintf(h.progress, "hostd ended (%v); see %s\n", cmp.Or(err, errors.New("exit status 0")), h.logPath())
 		if ctx.Err() != nil {
 			if failedDrains++; failedDrains == attempts {
 				return fmt.Errorf("hostd did not drain, so VMs may remain until this stack is started and stopped again; see %s: %w",
@@ -61,7 +63,7 @@ func (h *host) supervise(ctx context.Context) error {
 }
 
 func (h *host) runOnce(ctx context.Context) (drained bool, _ error) {
-	log, err := os.OpenFile(h.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := openLog(h.logPath())
 	if err != nil {
 		return false, err
 	}
@@ -77,7 +79,7 @@ func (h *host) runOnce(ctx context.Context) (drained bool, _ error) {
 	}
 	pidFile := filepath.Join(h.dir, "hostd.pid")
 	if err := renameio.WriteFile(pidFile, []byte(strconv.Itoa(cmd.Process.Pid)+"\n"), 0o600); err != nil {
-		slog.Error("cannot record hostd's pid", "error", err)
+		fmt.Fprintln(h.progress, "cannot record hostd's pid:", err)
 	}
 	defer os.Remove(pidFile)
 

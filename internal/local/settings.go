@@ -55,6 +55,7 @@ func (s *stack) configure(name, dispatchQueueURL string) (settings.Service, erro
 	fmt.Fprintf(s.Progress, "Sandboxes run on %s %s.\n", info.Name, info.Version)
 	if info.Emulated {
 		fmt.Fprintln(s.Progress, "Emulation is slow and is NOT a security boundary: run only code that you trust.")
+		fmt.Fprintln(s.Progress, "`sandbar doctor` says what Firecracker needs on this machine.")
 	}
 	return host.Service, nil
 }

@@ -73,6 +73,9 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	defer s.dir.lock.Close()
+	if err := s.dir.captureLambdaOutput(); err != nil {
+		return err
+	}
 	if s.api, err = listen("--api-port", options.APIPort); err != nil {
 		return err
 	}
@@ -157,7 +160,7 @@ func (s *stack) newHosts(program string) (hosts []*host, addresses []string, _ e
 			return nil, nil, err
 		}
 		environ := append(s.hostEnviron(dir, address), emulator.Environ(s.endpoint, "hostd-"+strconv.Itoa(i))...)
-		hosts = append(hosts, &host{dir: dir, program: program, environ: environ})
+		hosts = append(hosts, &host{dir: dir, program: program, environ: environ, progress: s.Progress})
 		addresses = append(addresses, address)
 	}
 	return hosts, addresses, nil

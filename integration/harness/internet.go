@@ -1,0 +1,59 @@
+package harness
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+
+	"sandbar/integration/testnet"
+	"sandbar/internal/image"
+)
+
+// Internet is all that the tests, their stacks and their sandboxes can reach.
+// Main sets it. A command that needs a package registry runs in testnet.Outside.
+var Internet *testnet.Internet
+
+func enterInternet() (err error) {
+	if err := testnet.Isolate(buildImages); err != nil {
+		return err
+	}
+	bridged := map[string]bool{}
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		if !strings.HasPrefix(name, "AWS_ENDPOINT_URL") || value == "" {
+			continue
+		}
+		endpoint, err := url.Parse(value)
+		if err == nil && !bridged[endpoint.Host] {
+			bridged[endpoint.Host], err = true, testnet.Bridge(endpoint.Host)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	Internet, err = testnet.Start()
+	return err
+}
+
+// buildImages caches what a stack would fetch from Debian's archive.
+func buildImages() error {
+	if flag.Lookup("test.list").Value.String() != "" {
+		return nil
+	}
+	cache, err := image.Open(os.Stderr)
+	if err != nil {
+		return err
+	}
+	if _, err := cache.Kernel(context.Background()); err != nil {
+		return err
+	}
+	for _, name := range image.Builtins() {
+		if _, err := cache.Template(context.Background(), name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
