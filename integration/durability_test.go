@@ -77,7 +77,7 @@ func testCollectionAndRestart(t *testing.T, stack *harness.Stack) {
 	org := recordOf(t, stack, parent.ID).Org
 	startCounter(t, parent)
 	sum := parent.Sh(t, `head -c 2000000 /dev/urandom > noise; sha256sum noise`)
-	checkpoint := checkpointOf(t, parent, nil)
+	checkpoint := checkpointOf(t, parent, harness.Object{})
 	made := stack.Create(t, harness.Object{"template": nil, "snapshot_id": checkpoint})
 	child := forkOf(t, parent, 1)[0]
 	parent.Sh(t, `head -c 2000000 /dev/urandom > garbage`)
