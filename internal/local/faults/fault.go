@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -119,9 +120,7 @@ func writeJSON(w http.ResponseWriter, status int, body any) {
 
 // replay sends a recorded reply.
 func replay(w http.ResponseWriter, reply *httptest.ResponseRecorder) {
-	for name, values := range reply.Header() {
-		w.Header()[name] = values
-	}
+	maps.Copy(w.Header(), reply.Header())
 	w.WriteHeader(reply.Code)
 	_, _ = w.Write(reply.Body.Bytes())
 }
