@@ -93,9 +93,15 @@ func Explain(err error) error {
 		return err
 	}
 	for kind, code := range agentCodes {
-		if errors.Is(err, kind) {
-			return fmt.Errorf("%w: %w", sandbox.Errorf(code, "%s", err), kind)
+		if !errors.Is(err, kind) {
+			continue
 		}
+		public := sandbox.Errorf(code, "%s", err)
+		if code == CodeUpstream {
+			// This message is logged, and the guest's words must not be.
+			public = sandbox.Errorf(code, "the guest failed: %s", kind).With("cause", err.Error())
+		}
+		return fmt.Errorf("%w: %w", public, kind)
 	}
 	switch {
 	case errors.Is(err, access.ErrCrashed):

@@ -82,7 +82,8 @@ func (s *Service) Follow(ctx context.Context, target Target, feed Feed, emit fun
 		ctx = held
 	}
 	f := &follower{Feed: feed, emit: emit}
-	pace, lastHeard := pacer{longest: time.Second}, time.Now()
+	pace := pacer{longest: time.Second}
+	var silentSince time.Time
 	for {
 		found, err := s.locateFeed(ctx, target, f)
 		if err != nil {
@@ -95,14 +96,16 @@ func (s *Service) Follow(ctx context.Context, target Target, feed Feed, emit fun
 		}
 		vmRuns := found.guest != nil && found.guest.Drain.Err() == nil
 		if f.connected || f.attached && !vmRuns {
-			lastHeard = time.Now()
+			silentSince = time.Time{}
+		} else if silentSince.IsZero() {
+			silentSince = time.Now()
 		}
 		switch {
 		case err == nil || f.emitErr != nil:
 			return f.emitErr
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case !interrupted(err), errors.Is(err, access.ErrCrashed), time.Since(lastHeard) > silentAgent:
+		case !interrupted(err), errors.Is(err, access.ErrCrashed), !silentSince.IsZero() && time.Since(silentSince) > silentAgent:
 			return Explain(err)
 		case f.connected:
 			f.connected, pace.delay = false, 0

@@ -191,6 +191,7 @@ func proxy(w http.ResponseWriter, r *http.Request, via http.RoundTripper,
 		Transport: via, FlushInterval: -1, BufferPool: &copyBuffers, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(out *httputil.ProxyRequest) {
 			out.Out.URL.RawQuery = r.URL.RawQuery
+			out.Out.Header.Del("Expect") // this server answers it, when the body is first read
 			for _, name := range []string{"X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
 				if values, ok := r.Header[name]; ok {
 					out.Out.Header[name] = values

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"strconv"
 
@@ -153,11 +154,9 @@ func (n *narrator) tellOutput(chunk guest.Chunk) error {
 	case guest.Stderr:
 		kind = "stderr"
 	}
-	frame := append(n.buffer[:0], `{"type":"`+kind+`","seq":`...)
-	frame = append(strconv.AppendInt(frame, id, 10), `,"data_base64":"`...)
-	frame = append(base64.StdEncoding.AppendEncode(frame, chunk.Data), `"}`...)
-	n.buffer = frame
-	return n.sink.send(id, kind, frame)
+	n.buffer = fmt.Appendf(n.buffer[:0], `{"type":"%s","seq":%d,"data_base64":"`, kind, id)
+	n.buffer = append(base64.StdEncoding.AppendEncode(n.buffer, chunk.Data), `"}`...)
+	return n.sink.send(id, kind, n.buffer)
 }
 
 // finish sends the last frames, given how the stream ended. A client that left hears nothing.

@@ -1,0 +1,326 @@
+package integration
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"sandbar/integration/harness"
+)
+
+func TestFiles(t *testing.T) {
+	onBox(t, harness.Shared(t).Create(t, nil),
+		boxTest{"verbs", testFileVerbs},
+		boxTest{"any name is just a name", testFileNames},
+		boxTest{"keys", testFileKeys},
+		boxTest{"refusals", testFileRefusals},
+		boxTest{"ranges", testFileRanges},
+		boxTest{"the API origin's limit", testFileRelayLimit},
+		boxTest{"a failed write leaves the old file", testFailedWrites},
+		boxTest{"folders", testFolders},
+		boxTest{"watching", testFileWatch},
+		boxTest{"change tracking", testChangeTracking},
+		boxTest{"600 MB in and out", testLargeFile},
+	)
+}
+
+func fileVerb(t *testing.T, box *harness.Sandbox, verb string, request harness.Object, headers ...string) *harness.Reply {
+	t.Helper()
+	return box.Do(t, http.MethodPost, box.Path("/files:"+verb), request, headers...)
+}
+
+func fileURL(box *harness.Sandbox, route, path string) string {
+	return box.DataURL + box.Path("/files/"+route+"?path="+url.QueryEscape(path))
+}
+
+func expectFile(t *testing.T, box *harness.Sandbox, path, want string) {
+	t.Helper()
+	if got := box.Get(t, fileURL(box, "content", path)).Body; string(got) != want {
+		t.Errorf("%q holds %.200q, want %q", path, got, want)
+	}
+}
+
+// transferContext leaves an emulated guest on a busy machine time for a large file.
+func transferContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*harness.Patience())
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// streamedPut sends a body of unknown length.
+func streamedPut(t *testing.T, box *harness.Sandbox, url string, body io.Reader) (*harness.Reply, error) {
+	t.Helper()
+	request := box.Request(t, http.MethodPut, url, nil)
+	request.Body, request.GetBody, request.ContentLength = io.NopCloser(body), nil, -1
+	return harness.Send(request.WithContext(transferContext(t)))
+}
+
+func testFileVerbs(t *testing.T, box *harness.Sandbox) {
+	ok := func(verb string, request harness.Object) *harness.Reply {
+		t.Helper()
+		return fileVerb(t, box, verb, request).Expect(t, http.StatusOK)
+	}
+	ok("mkdir", harness.Object{"path": "verbs/a/b"})
+	ok("mkdir", harness.Object{"path": "verbs/a/b"})
+	ok("write", harness.Object{"path": "verbs/a/one", "data_base64": []byte("hello")})
+	ok("write", harness.Object{"path": "verbs/a/one", "data_base64": []byte(", world"), "append": true})
+	batch := ok("write_batch", harness.Object{"parents": true, "entries": []harness.Object{
+		{"path": "verbs/c/two", "data_base64": []byte("2")}, {"path": "verbs/c/empty", "data_base64": ""},
+	}})
+	ok("rename", harness.Object{"old_path": "verbs/c/two", "new_path": "verbs/two"})
+	box.Sh(t, "ln -s two verbs/link; chmod 4750 verbs/a/one")
+	if got := ok("read", harness.Object{"path": "verbs/a/one", "offset": 7, "length": 3}); string(got.Body) != "wor" || batch.Value("files_written") != 2.0 {
+		t.Errorf("%s\n%s", got, batch)
+	}
+	stat := ok("stat", harness.Object{"path": "verbs/a/one"})
+	for key, want := range (harness.Object{
+		"path": "/home/user/verbs/a/one", "name": "one", "file_type": "file", "size_bytes": 12.0, "mode": float64(0o4750), "owner_uid": 1000.0,
+	}) {
+		if stat.Value("entry."+key) != want {
+			t.Errorf("want %s = %v; %s", key, want, stat)
+		}
+	}
+	var list struct {
+		Entries []struct {
+			Name   string `json:"name"`
+			Type   string `json:"file_type"`
+			Target string `json:"symlink_target"`
+		}
+	}
+	ok("list", harness.Object{"path": "verbs", "depth": 2}).Decode(t, &list)
+	const want = "[{a directory } {b directory } {one file } {c directory } {empty file } {link symlink two} {two file }]"
+	if got := fmt.Sprint(list.Entries); got != want {
+		t.Errorf("listed %s, want %s", got, want)
+	}
+	expectRefusal(t, fileVerb(t, box, "remove", harness.Object{"path": "verbs"}), 409, "conflict")
+	for range 2 {
+		ok("remove", harness.Object{"path": "verbs", "recursive": true})
+	}
+	box.Sh(t, "test ! -e verbs")
+}
+
+func testFileNames(t *testing.T, box *harness.Sandbox) {
+	for _, name := range []string{"a b", `"q'`, "line\nbreak", "日本語 ü.txt", "$(touch x);*", "-rf", "50%+?#&=", `back\slash`} {
+		path := "names/" + name
+		box.Do(t, http.MethodPut, fileURL(box, "content", path)+"&parents=true", name).Expect(t, 200)
+		expectFile(t, box, path, name)
+		if got := fileVerb(t, box, "stat", harness.Object{"path": path}); got.Text("entry.name") != name {
+			t.Errorf("want the name %q; %s", name, got)
+		}
+	}
+	if got := box.Sh(t, "find names -type f -printf x"); got != "xxxxxxxx" {
+		t.Errorf("the guest has %d files, want 8", len(got))
+	}
+}
+
+func testFileKeys(t *testing.T, box *harness.Sandbox) {
+	for range 2 {
+		fileVerb(t, box, "write", harness.Object{"path": "keyed", "data_base64": []byte("x"), "append": true}, "Idempotency-Key", "k").Expect(t, 200)
+	}
+	for range 2 {
+		fileVerb(t, box, "rename", harness.Object{"old_path": "keyed", "new_path": "moved"}, "Idempotency-Key", "k").Expect(t, 200)
+	}
+	expectFile(t, box, "moved", "x")
+	request := harness.Object{"path": "other", "data_base64": ""}
+	expectRefusal(t, fileVerb(t, box, "write", request, "Idempotency-Key", "k"), 409, "idempotency_conflict")
+	expectRefusal(t, fileVerb(t, box, "write", request, "Idempotency-Key", ""), 400, "invalid_request")
+}
+
+func testFileRefusals(t *testing.T, box *harness.Sandbox) {
+	for _, tt := range []struct {
+		verb    string
+		request harness.Object
+		status  int
+		code    string
+		details []string
+	}{
+		{"stat", harness.Object{"path": "/missing"}, 404, "not_found", []string{"resource=path"}},
+		{"write", harness.Object{"path": "no/parent", "data_base64": ""}, 404, "not_found", []string{"resource=path"}},
+		{"write", harness.Object{"path": "/etc/mine", "data_base64": ""}, 403, "forbidden", nil},
+		{"write", harness.Object{"path": "x", "data_base64": "!"}, 400, "invalid_request", []string{"field=data_base64"}},
+		{"stat", harness.Object{"path": strings.Repeat("x", 4097)}, 400, "invalid_request", []string{"field=path"}},
+		{"stat", harness.Object{"path": "/", "user": "nobody-here"}, 400, "invalid_request", []string{"field=user"}},
+		{"read", harness.Object{"path": "/etc", "length": 1}, 400, "invalid_request", nil},
+		{"read", harness.Object{"path": "/etc/hosts", "length": 16<<20 + 1}, 400, "invalid_request", []string{"field=length"}},
+		{"list", harness.Object{}, 422, "invalid_request", []string{"field=path"}},
+		{"write_batch", harness.Object{"entries": []int{}}, 400, "invalid_request", []string{"field=entries"}},
+		{"modified", harness.Object{"window_seconds": 1, "cursor": "1"}, 400, "invalid_request", nil},
+		{"shred", harness.Object{}, 400, "invalid_request", nil},
+	} {
+		expectRefusal(t, fileVerb(t, box, tt.verb, tt.request), tt.status, tt.code, tt.details...)
+	}
+	fileVerb(t, box, "write", harness.Object{"path": "/etc/mine", "data_base64": "", "user": "root"}).Expect(t, 200)
+}
+
+func testFileRanges(t *testing.T, box *harness.Sandbox) {
+	url := fileURL(box, "content", "page.html")
+	box.Do(t, http.MethodPut, url+"&mode=700", "0123456789").Expect(t, 200)
+	for span, want := range map[string]string{"2-4": "234", "7-": "789", "-2": "89"} {
+		if got := box.Do(t, http.MethodGet, url, nil, "Range", "bytes="+span).Expect(t, http.StatusPartialContent); string(got.Body) != want {
+			t.Errorf("range %s: %s", span, got)
+		}
+	}
+	box.Do(t, http.MethodGet, url, nil, "Range", "bytes=10-").Expect(t, http.StatusRequestedRangeNotSatisfiable)
+	head := box.Do(t, http.MethodHead, url, nil).Expect(t, 200).Header
+	if head.Get("Content-Length") != "10" || head.Get("Content-Type") != "application/octet-stream" || box.Sh(t, "stat -c %a page.html") != "700" {
+		t.Errorf("headers are %v", head)
+	}
+	box.Do(t, http.MethodPut, url, "replaced").Expect(t, 200)
+	box.Do(t, http.MethodGet, url, nil, "Range", "bytes=5-", "If-Range", head.Get("ETag")).Expect(t, 200)
+	expectFile(t, box, "/proc/sys/kernel/ostype", "Linux\n")
+}
+
+func testFileRelayLimit(t *testing.T, box *harness.Sandbox) {
+	data := bytes.Repeat([]byte{0, 0xff}, 8<<20)
+	box.Do(t, http.MethodPost, box.DataURL+box.Path("/files:write"), harness.Object{"path": "16m", "data_base64": data}).Expect(t, 200)
+	if got := fileVerb(t, box, "read", harness.Object{"path": "16m", "length": 4 << 20}).Expect(t, 200); !bytes.Equal(got.Body, data[:4<<20]) {
+		t.Errorf("4 MiB through the API origin came as %d other bytes", len(got.Body))
+	}
+	whole := harness.Object{"path": "16m", "length": len(data)}
+	expectRefusal(t, fileVerb(t, box, "read", whole), 400, "invalid_request", "data_plane_url="+box.DataURL)
+	if got := box.Do(t, http.MethodPost, box.DataURL+box.Path("/files:read"), whole).Expect(t, 200); !bytes.Equal(got.Body, data) {
+		t.Errorf("16 MiB through the data plane came as %d other bytes", len(got.Body))
+	}
+}
+
+func testFailedWrites(t *testing.T, box *harness.Sandbox) {
+	box.Sh(t, "mkdir kept; printf old > kept/file")
+	owner, other := guestHosts(t, box)
+	throughEachHost := func(fail func(url string)) {
+		t.Helper()
+		for _, host := range []harness.Host{owner, other} {
+			fail(fileURL(&harness.Sandbox{Caller: box.Via(host), ID: box.ID}, "content", "kept/file"))
+			harness.Eventually(t, "no partial file is left", func() bool { return box.Sh(t, "ls -A kept") == "file" })
+			expectFile(t, box, "kept/file", "old")
+		}
+	}
+	throughEachHost(func(url string) {
+		cut := io.MultiReader(bytes.NewReader(make([]byte, 500<<10)), iotest.ErrReader(errors.New("cut")))
+		if reply, err := streamedPut(t, box, url, cut); err == nil {
+			t.Errorf("a cut upload was answered: %s", reply)
+		}
+		expectRefusal(t, box.Do(t, http.MethodPut, url, "not gzip at all", "Content-Encoding", "gzip"), 400, "invalid_request")
+	})
+	box.Sh(t, "sudo fallocate -l 1T /filler || sudo truncate -s -1M /filler")
+	defer box.Sh(t, "sudo rm /filler")
+	throughEachHost(func(url string) {
+		full, err := streamedPut(t, box, url, bytes.NewReader(make([]byte, 30<<20)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if expectRefusal(t, full, 412, "failed_precondition"); !strings.Contains(full.Text("message"), "no space") {
+			t.Error(full)
+		}
+	})
+}
+
+func testFolders(t *testing.T, box *harness.Sandbox) {
+	pack := func(files map[string]string) []byte {
+		var packed bytes.Buffer
+		zipper := gzip.NewWriter(&packed)
+		archive := tar.NewWriter(zipper)
+		for name, content := range files {
+			_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(content))})
+			_, _ = io.WriteString(archive, content)
+		}
+		if err := errors.Join(archive.Close(), zipper.Close()); err != nil {
+			t.Fatal(err)
+		}
+		return packed.Bytes()
+	}
+	url, want := fileURL(box, "archive", "project"), map[string]string{"run": "#!/bin/sh\necho ran", "deep/er/naïve file": "text"}
+	box.Do(t, http.MethodPut, url, pack(want), "Content-Type", "application/gzip").Expect(t, 200)
+	box.Sh(t, "project/run > project/result")
+	want["result"] = "ran\n"
+	got := map[string]string{}
+	for archive := tar.NewReader(bytes.NewReader(box.Get(t, url).Body)); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		if content, _ := io.ReadAll(archive); header.Typeflag == tar.TypeReg {
+			got[header.Name] = string(content)
+		}
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("the folder came back as %q", got)
+	}
+	expectRefusal(t, box.Do(t, http.MethodPut, url, pack(map[string]string{"../outside": "x"}), "Content-Encoding", "gzip"), 400, "invalid_request")
+	expectRefusal(t, box.Do(t, http.MethodGet, fileURL(box, "archive", "missing"), nil), 404, "not_found", "resource=path")
+}
+
+func testFileWatch(t *testing.T, box *harness.Sandbox) {
+	box.Sh(t, "mkdir -p watched/sub")
+	created := box.Do(t, http.MethodPost, box.Path("/file-watch-sessions"), harness.Object{"path": "watched", "recursive": true}).Expect(t, 201)
+	stream := (&harness.Session{Caller: box.WithKey(created.Text("attach.token")), ID: created.Text("id")}).Attach(t, "")
+	defer stream.Close()
+	expectChange := func(script, kind string) {
+		t.Helper()
+		box.Sh(t, script)
+		for want := `"kind":"` + kind + `","path":"/home/user/watched/sub/new"`; !strings.Contains(skipToEvent(t, stream, "file_event").JSON, want); {
+		}
+	}
+	expectChange("echo > watched/sub/new", "created")
+	box.Act(t, "pause")
+	box.Act(t, "wake")
+	if resync := skipToEvent(t, stream, "resync_required"); !strings.Contains(resync.JSON, "file_watch_restarted") {
+		t.Error(resync.JSON)
+	}
+	expectChange("rm watched/sub/new", "removed")
+}
+
+func testChangeTracking(t *testing.T, box *harness.Sandbox) {
+	box.Sh(t, "mkdir -p tracked/.git")
+	fileVerb(t, box, "changes_enable", harness.Object{"roots": []string{"tracked"}, "exclude_globs": []string{"*.log"}}).Expect(t, 200)
+	query := harness.Object{}
+	for _, name := range []string{"first", "second"} {
+		box.Sh(t, "cd tracked; echo > noise.log; echo > .git/index; : > "+name)
+		var changes *harness.Reply
+		harness.Eventually(t, name+" is reported", func() bool {
+			changes = fileVerb(t, box, "modified", query).Expect(t, 200)
+			return strings.Contains(string(changes.Body), name)
+		})
+		if changes.Text("files.0.path") != "/home/user/tracked/"+name || changes.Value("files.1") != nil {
+			t.Errorf("want only %s; %s", name, changes)
+		}
+		query["cursor"] = changes.Text("cursor")
+	}
+	fileVerb(t, box, "changes_disable", harness.Object{}).Expect(t, 200)
+	if after := fileVerb(t, box, "modified", harness.Object{}); after.Value("monitoring_enabled") != false {
+		t.Error(after)
+	}
+}
+
+func testLargeFile(t *testing.T, box *harness.Sandbox) {
+	const size = 600_000_000
+	expectFlatHosts(t, 64)
+	_, other := guestHosts(t, box)
+	url := fileURL(&harness.Sandbox{Caller: box.Via(other), ID: box.ID}, "content", "large")
+	sent, received := crc32.NewIEEE(), crc32.NewIEEE()
+	reply, err := streamedPut(t, box, url, io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent))
+	if err != nil || reply.Value("bytes_written") != float64(size) {
+		t.Fatal(reply, err)
+	}
+	response, err := http.DefaultClient.Do(box.Request(t, http.MethodGet, url, nil).WithContext(transferContext(t)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if n, err := io.Copy(received, response.Body); err != nil || n != size || received.Sum32() != sent.Sum32() {
+		t.Errorf("got %d bytes with checksum %x, want %x: %v", n, received.Sum32(), sent.Sum32(), err)
+	}
+}
