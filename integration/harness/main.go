@@ -54,6 +54,7 @@ func Main(m *testing.M) {
 	go func() {
 		<-interrupted
 		closeAll()
+		_ = Internet.Close()
 		os.Exit(1)
 	}()
 	if timeout, _ := time.ParseDuration(flag.Lookup("test.timeout").Value.String()); timeout > 0 {
