@@ -29,4 +29,6 @@ jobs:
         with:
           go-version: 1.26.x
           check-latest: true
+      - if: matrix.target == 'test-kvm'
+        run: make install-firecracker
       - run: make ${{ matrix.target }}

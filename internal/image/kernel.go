@@ -21,7 +21,10 @@ const kernelPackage = "linux-image-cloud-amd64"
 const kernelFormat = 1
 
 // bootModules are loaded from the initramfs, unless the kernel has them built in.
-var bootModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "ext4", "erofs", "overlay", "inet_diag", "tcp_diag"}
+var bootModules = []string{
+	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_balloon", "virtio_rng",
+	"ext4", "erofs", "overlay", "inet_diag", "tcp_diag",
+}
 
 var kernelInputs = []any{kernelFormat, suite, kernelPackage, bootModules}
 
