@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"sandbar/internal/queue"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 )
@@ -25,17 +26,32 @@ func (s *Service) SandboxesOn(ctx context.Context, host string, window Window) (
 	return s.listSandboxes(ctx, store.SandboxesOn(host), window, nil)
 }
 
-// Cordon keeps new VMs off a host, or lets them on again.
-func (s *Service) Cordon(ctx context.Context, id string, cordoned bool) (host *sandbox.Host, err error) {
+// Cordon keeps new VMs off a host. Undoing it also ends a drain or a quarantine.
+func (s *Service) Cordon(ctx context.Context, id string, cordoned bool) (*sandbox.Host, error) {
+	return s.steer(ctx, id, func(host *sandbox.Host) {
+		if host.Cordoned = cordoned; !cordoned {
+			host.Drain, host.Quarantine = "", ""
+		}
+	})
+}
+
+// Drain cordons a host and has it move its sandboxes to others, through S3.
+// The empty mode stops the moving, and leaves the host cordoned.
+func (s *Service) Drain(ctx context.Context, id string, mode sandbox.DrainMode) (*sandbox.Host, error) {
+	return s.steer(ctx, id, func(host *sandbox.Host) { host.Cordoned, host.Drain = host.Cordoned || mode != "", mode })
+}
+
+func (s *Service) steer(ctx context.Context, id string, change func(*sandbox.Host)) (host *sandbox.Host, err error) {
 	err = s.Store.Update(ctx, func(tx *store.Tx) (err error) {
 		if host, err = store.Hosts.Get(ctx, tx, store.HostKey(id), id); err == nil {
-			host.Cordoned = cordoned
+			change(host)
 			store.Hosts.Put(tx, host)
 		}
 		return err
 	})
 	if err == nil {
 		_, _ = s.fleet.Hosts(ctx, 0) // other processes' lists catch up within acceptFleetAge
+		s.ring(ctx, host.QueueURL, queue.Doorbell{}, 0)
 	}
 	return host, err
 }

@@ -1,12 +1,14 @@
 package dataplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"sandbar/internal/guest"
 	"sandbar/internal/host/access"
 	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
 )
 
 // Stats is a guest's account of itself, and its host's account of its traffic.
@@ -27,8 +29,14 @@ func (s *Service) Stats(ctx context.Context, local *access.Guest) (stats Stats, 
 	return stats, Explain(err)
 }
 
-// Console returns the end of a VM's console output. Call it after RouteRecord.
-func (s *Service) Console(record *sandbox.Sandbox) ([]byte, error) {
+// Console returns the end of a VM's console output, also of one that crashed.
+// Call it after RouteRecord.
+func (s *Service) Console(ctx context.Context, record *sandbox.Sandbox) ([]byte, error) {
+	if record.State == sandbox.Failed {
+		if last, err := store.Consoles.Find(ctx, s.store, store.ConsoleKey(record.ID)); last != nil || err != nil {
+			return cmp.Or(last, &store.LastConsole{}).Output, err
+		}
+	}
 	return fromHost(s, record, access.Host.Console)
 }
 

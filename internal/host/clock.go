@@ -31,6 +31,9 @@ func (c *clock) holdTimers() { c.heldUntil = time.Now().Add(timerHold) }
 
 // idle waits until the record is worth reading again, and runs the timers meanwhile.
 func (r *resident) idle(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var silent <-chan bool // set while a probe is out
 	reread := time.After(rereadInterval)
 	ticks := time.NewTicker(activityInterval)
 	defer ticks.Stop()
@@ -43,16 +46,27 @@ func (r *resident) idle(ctx context.Context) {
 		case <-ticks.C:
 			r.sampleGuest(ctx)
 			r.reportActivity(ctx)
+			if silent == nil && r.machine.running && r.door.used() {
+				silent = r.machine.probe(ctx)
+			}
 			continue
+		case isSilent := <-silent:
+			if silent = nil; !isSilent {
+				continue
+			}
+			r.endSilentVM(ctx)
 		case <-due:
 			r.sampleGuest(ctx)
 			if at, _ := r.nextTimer(); at.After(time.Now()) {
 				continue
 			}
-			r.fireTimer(ctx)
+			r.fireTimer(r.host.life) // what it writes may ring the dispatcher after idle returns
 		case <-r.bell:
 		case <-r.machine.done():
 		case <-reread:
+			if reread = time.After(activityInterval); silent != nil {
+				continue
+			}
 		case <-ctx.Done():
 		}
 		return
@@ -60,18 +74,29 @@ func (r *resident) idle(ctx context.Context) {
 }
 
 func (r *resident) nextTimer() (time.Time, bool) {
-	if r.host.closing.Load() {
+	if r.departure() != "" {
 		return time.Time{}, true
 	}
 	timer, ok := r.record.NextTimer(r.door.activity())
 	return timer.At, ok
 }
 
+// departure is the action by which the host wants the sandbox gone, if it does.
+func (r *resident) departure() sandbox.Action {
+	switch {
+	case r.host.closing.Load():
+		return sandbox.Suspend
+	case r.evict.Load():
+		return sandbox.Migrate
+	}
+	return ""
+}
+
 // fireTimer asks the newest record, because its owner may just have put the timer off.
 func (r *resident) fireTimer(ctx context.Context) {
 	_ = r.write(ctx, func(s *sandbox.Sandbox, now time.Time) bool { // fails only when ctx ends
-		if r.host.closing.Load() && s.HasVM() && s.Head() == nil {
-			_, err := s.Enqueue(sandbox.Operation{Action: sandbox.Suspend}, now)
+		if action := r.departure(); action != "" && s.HasVM() && s.Head() == nil {
+			_, err := s.Enqueue(sandbox.Operation{Action: action}, now)
 			return err == nil
 		}
 		fired, _ := s.FireTimer(s.Seen, now) // an empty line has room

@@ -23,6 +23,7 @@ type door struct {
 	refusal error  // set while nobody new may come in
 	seen    sandbox.Activity
 	inside  map[sandbox.Source]int
+	entered bool // since used was last asked
 }
 
 // visit is one stretch of time for which the door is open.
@@ -42,6 +43,7 @@ func (d *door) enter(source sandbox.Source) (*access.Guest, error) {
 	v := d.visit
 	v.users.Add(1)
 	d.inside[source]++
+	d.entered = d.entered || source != ""
 	return &access.Guest{Sandbox: d.record, Client: v.client, Context: v.run, Drain: v.drain, Release: sync.OnceFunc(func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -107,6 +109,15 @@ func (d *door) activity() sandbox.Activity {
 		}
 	}
 	return d.seen
+}
+
+// used says whether anyone is inside, or has been since the last call.
+func (d *door) used() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	used := d.entered || d.inside[sandbox.SourceAccess]+d.inside[sandbox.SourceCommand] > 0
+	d.entered = false
+	return used
 }
 
 func (d *door) note(source sandbox.Source) {

@@ -6,6 +6,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -55,6 +56,7 @@ type Host struct {
 	bakes   singleflight.Group
 	builtin sync.Map // the manifests of built-in boot snapshots, by store.Key
 	closing atomic.Bool
+	health  health
 	changes changes
 
 	mu        sync.Mutex
@@ -71,11 +73,14 @@ func New(ctx context.Context, cfg Config) (*Host, error) {
 	}
 	h.lease.stale = make(chan struct{}, 1)
 	h.pools = newPools(h)
+	bootTime, agentTime := 20*time.Second, 20*time.Second
 	// Emulated starts compete for the cores, and a burst would starve them all.
 	h.starts = make(chan struct{}, 4*runtime.NumCPU())
 	if info.Emulated {
 		h.starts = make(chan struct{}, runtime.NumCPU())
+		bootTime, agentTime = 5*time.Minute, 3*time.Minute
 	}
+	h.Settings.BootTimeout, h.Settings.AgentTimeout = cmp.Or(h.Settings.BootTimeout, bootTime), cmp.Or(h.Settings.AgentTimeout, agentTime)
 	capacity, err := capacityOf(cfg.Settings)
 	if err != nil {
 		return nil, err
@@ -101,6 +106,7 @@ func (h *Host) Ready() bool { return h.lease.held.Load() }
 func (h *Host) Run() error {
 	go h.keepLease()
 	go h.pools.keep()
+	go h.keepHealthy()
 	h.answerDoorbells()
 	return h.unlock()
 }
@@ -111,7 +117,7 @@ func (h *Host) Close(ctx context.Context) error {
 	h.closing.Store(true)
 	h.lease.reportSoon()
 	h.ringResidents()
-	for h.room.inUse() > 0 || len(h.allResidents()) > 0 {
+	for h.room.inUse() > len(h.health.stuckVMs()) || len(h.allResidents()) > 0 {
 		if !sleep(ctx, 50*time.Millisecond) {
 			return fmt.Errorf("suspend the last %d sandboxes: %w", len(h.allResidents()), ctx.Err())
 		}
@@ -128,7 +134,7 @@ func (h *Host) answerDoorbells() {
 			sleep(h.life, 50*time.Millisecond)
 			continue
 		}
-		err := h.Queue.Receive(h.life, *url, h.Settings.QueuePoll, func(bell queue.Doorbell) { h.Ring(bell.Sandbox) })
+		err := h.Queue.Receive(h.life, *url, h.Settings.QueuePoll, h.answer)
 		if err == nil || h.life.Err() != nil {
 			continue
 		}
@@ -139,6 +145,14 @@ func (h *Host) answerDoorbells() {
 		slog.Warn("cannot receive doorbells", "error", err)
 		sleep(h.life, time.Second)
 	}
+}
+
+func (h *Host) answer(bell queue.Doorbell) {
+	if bell.Sandbox == "" {
+		h.lease.reportSoon()
+		return
+	}
+	h.Ring(bell.Sandbox)
 }
 
 // sleep returns false if ctx ends first.

@@ -24,7 +24,7 @@ func (r *resident) launch(ctx context.Context, work sandbox.Work) (sandbox.Resul
 
 func (r *resident) newMachine(ctx context.Context, work sandbox.Work) (m *machine, err error) {
 	h, record := r.host, r.record
-	if h.closing.Load() || work == sandbox.WorkRestore && record.Saved != nil && *record.Saved.Memory != h.compat {
+	if !h.takesVMs(record.Shape) || work == sandbox.WorkRestore && record.Saved != nil && *record.Saved.Memory != h.compat {
 		return nil, errNoRoom
 	}
 	seat := h.room.admit(record.Shape, false)

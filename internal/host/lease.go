@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -85,16 +86,17 @@ func (h *Host) renew(started time.Time) (wasLost bool, err error) {
 	if err := h.findQueue(ctx); err != nil {
 		return false, err
 	}
-	began := time.Now()
-	err = h.Store.Update(ctx, func(tx *store.Tx) error {
-		record, err := store.Hosts.Find(ctx, tx, store.HostKey(h.id))
-		if err != nil {
+	began, fault := time.Now(), h.health.unreported()
+	var record *sandbox.Host
+	err = h.Store.Update(ctx, func(tx *store.Tx) (err error) {
+		if record, err = store.Hosts.Find(ctx, tx, store.HostKey(h.id)); err != nil {
 			return err
 		}
 		if wasLost = wasLost || record == nil || record.Lost; record == nil {
 			record = &sandbox.Host{ID: h.id}
 		}
 		record.Lost, record.LeaseUntil, record.StartedAt = false, began.Add(h.Settings.HostLease).UTC(), started
+		record.Quarantine = cmp.Or(record.Quarantine, fault)
 		h.describe(record)
 		store.Hosts.Put(tx, record)
 		return nil
@@ -102,6 +104,7 @@ func (h *Host) renew(started time.Time) (wasLost bool, err error) {
 	if err != nil {
 		return wasLost, err
 	}
+	h.health.adopt(record, fault)
 	return h.holdLease(began) || wasLost, nil
 }
 
@@ -109,6 +112,8 @@ func (h *Host) describe(record *sandbox.Host) {
 	record.URL, record.QueueURL, record.Compat = h.URL, *h.lease.queueURL.Load(), []sandbox.Compat{h.compat}
 	record.Capacity, record.Closing, record.Warm = h.room.capacity, h.closing.Load(), h.pools.counts()
 	record.Reserved, record.Sandboxes = h.room.reserved()
+	record.DiskPressure, record.Stuck = h.shortOfDisk(0), h.health.stuckVMs()
+	record.Sandboxes -= min(record.Sandboxes, len(record.Stuck))
 	h.lease.mu.Lock()
 	defer h.lease.mu.Unlock()
 	record.Images = h.lease.images

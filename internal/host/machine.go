@@ -22,12 +22,8 @@ import (
 	"sandbar/internal/vmm"
 )
 
-// Emulated guests under load are the slow case that these allow for.
-const (
-	bootTime  = 5 * time.Minute
-	agentTime = 2 * time.Minute
-	flushTime = 30 * time.Second
-)
+// flushTime bounds the wait for a guest to write out its page cache.
+const flushTime = 30 * time.Second
 
 // machine is one VM with its directory, namespace and proxy. One goroutine owns it at a time.
 type machine struct {
@@ -75,7 +71,7 @@ type origin struct {
 // one's has not been asked yet.
 func (h *Host) startMachine(ctx context.Context, from origin) (_ *machine, err error) {
 	m := h.machineAt(sandbox.NewID(""))
-	m.Image, m.Shape, m.Parent = from.image, from.shape, from.manifest
+	m.Image, m.Shape, m.Parent, m.Compat = from.image, from.shape, from.manifest, h.compat
 	m.Spec.VCPU, m.Spec.MemoryMiB = from.shape.VCPU, from.shape.MemoryMiB
 	defer func() {
 		if err != nil {
@@ -100,8 +96,9 @@ func (h *Host) startMachine(ctx context.Context, from origin) (_ *machine, err e
 		m.restored, m.baseline = true, from.manifest
 	}
 	if err != nil {
-		return nil, failed("start the VM", err)
+		return nil, failed("start the VM", h.health.blame(ctx, err))
 	}
+	h.health.started()
 	m.running = true
 	h.lease.noteImage(from.image.Digest)
 	if from.cold || h.Driver.Info().Emulated {
@@ -118,13 +115,13 @@ func (m *machine) prepare(ctx context.Context, from origin) (memory vmm.Image, d
 	}
 	done = func() {}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return failed("fetch the template", m.fetchImage(ctx)) })
+	group.Go(func() error { return failed("fetch the template", fromStorage(m.fetchImage(ctx))) })
 	group.Go(func() error {
 		ns, err := network.Create(m.Spec.NetNS)
 		if err == nil {
 			m.connect(ns)
 		}
-		return failed("set up the network", err)
+		return failed("set up the network", m.host.health.blame(ctx, err))
 	})
 	group.Go(func() error {
 		if from.manifest == "" {
@@ -136,7 +133,7 @@ func (m *machine) prepare(ctx context.Context, from origin) (memory vmm.Image, d
 		}
 		files, err := fetch(ctx, from.manifest)
 		if err != nil {
-			return failed("fetch the snapshot", err)
+			return failed("fetch the snapshot", fromStorage(err))
 		}
 		memory, done = vmm.Image{State: files.State, Memory: files.Memory}, files.Release
 		return failed("copy the disk", sparse.Clone(m.Spec.Disk, files.Disk))
@@ -177,7 +174,7 @@ func (m *machine) connect(ns *network.Namespace) {
 }
 
 func (m *machine) awaitAgent(ctx context.Context) error {
-	ctx, cancel := m.whileAlive(ctx, bootTime)
+	ctx, cancel := m.whileAlive(ctx, m.host.Settings.BootTimeout)
 	defer cancel()
 	for {
 		// A SYN that the booting guest missed would not be sent again for a second or more.
@@ -252,7 +249,7 @@ func (m *machine) flush(ctx context.Context) {
 }
 
 // destroy copes with a machine in any stage of being made. If the VM cannot be
-// ended, its files and its room stay taken.
+// removed it is quarantined, and its room stays taken until it can.
 func (m *machine) destroy() {
 	if gate := m.gate.Swap(nil); gate != nil {
 		gate.Close()
@@ -260,8 +257,15 @@ func (m *machine) destroy() {
 	if m.ns != nil {
 		_, _ = m.client.Close(), m.ns.Close()
 	}
-	if err := m.remove(); err != nil {
-		slog.Error("cannot clean up a VM", "sandbox_id", m.Sandbox, "vm", m.Spec.ID, "error", err)
+	m.cleanUp()
+}
+
+func (m *machine) cleanUp() {
+	err := m.remove()
+	if m.host.health.noteCleanUp(m, err) {
+		m.host.lease.reportSoon()
+	}
+	if err != nil {
 		return
 	}
 	for _, release := range m.release {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"sandbar/internal/host/access"
@@ -36,6 +37,12 @@ func (r *resident) perform(ctx context.Context, op sandbox.Operation) error {
 		log.Info("operation handed back")
 	case r.record.HasVM() && !r.machine.alive():
 		return nil // converge records the crash, which ends the operation
+	case passing(err) && time.Since(op.StartedAt) < r.host.Settings.StorageWait:
+		log.Warn("operation stalled", "error", err)
+		return r.stall(ctx, op)
+	case errors.Is(err, errHostFault) && !r.record.HasVM() && !slices.Contains(op.RefusedBy, r.host.id):
+		log.Error("operation handed back after a fault", "error", err)
+		err = errNoRoom
 	default:
 		log.Warn("operation failed", "error", err)
 		r.clock.holdTimers()
@@ -54,11 +61,15 @@ func (r *resident) perform(ctx context.Context, op sandbox.Operation) error {
 		return true
 	})
 	// The next operation may take long, and commands need not wait for it.
-	if written == nil && r.record != nil && r.record.Head() != nil && r.record.State == sandbox.Running &&
-		r.machine != nil && r.machine.running && r.machine.Epoch == r.record.Epoch {
+	if written == nil && r.servable() && r.record.Head() != nil && r.record.State == sandbox.Running && r.machine.running {
 		r.door.open(r.record, r.machine.client, r.host.Ready)
 	}
 	return written
+}
+
+// servable says whether the record, as last read, stands for the worker's VM.
+func (r *resident) servable() bool {
+	return r.record != nil && r.record.HasVM() && r.machine.alive() && r.machine.Epoch == r.record.Epoch
 }
 
 func (r *resident) do(ctx context.Context, op sandbox.Operation, work sandbox.Work) (result sandbox.Result, err error) {

@@ -112,7 +112,7 @@ func (p *pools) keep() {
 				wanted, readAt = shares, time.Now()
 			}
 		}
-		if p.host.closing.Load() || !p.host.Ready() {
+		if !p.host.takesVMs(sandbox.Shape{}) || !p.host.Ready() {
 			wanted = nil
 		}
 		p.trim(wanted)

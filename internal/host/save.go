@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -49,13 +50,15 @@ func (r *resident) recordCrash(ctx context.Context) (err error) {
 	r.door.shut(access.ErrCrashed, 0)
 	var saved *sandbox.Saved
 	if r.machine != nil && !r.record.Doomed() {
+		r.keepConsole(ctx)
 		if saved, err = r.machine.saveDisk(ctx, r.record.Org, r.record.Parent); err != nil {
 			return err
 		}
 	}
-	r.log.Warn("the VM stopped unexpectedly", "disk_saved", saved != nil)
+	cause := cmp.Or(r.endedFor, sandbox.Errorf(sandbox.CodeRuntimeFailure, "the sandbox's VM stopped unexpectedly"))
+	r.log.Warn("the VM is gone", "cause", cause.Message, "disk_saved", saved != nil)
 	return r.write(ctx, func(s *sandbox.Sandbox, now time.Time) bool {
-		s.Crash(sandbox.Errorf(sandbox.CodeRuntimeFailure, "the sandbox's VM stopped unexpectedly"), saved, now)
+		s.Crash(cause, saved, now)
 		return true
 	})
 }
@@ -85,7 +88,7 @@ func (m *machine) save(ctx context.Context, owner, parent string, goOn func(cont
 	if err != nil {
 		return nil, failed("take the snapshot", err)
 	}
-	compat := m.host.compat
+	compat := m.Compat
 	request.State, request.Memory = capture.State, capture.Memory
 	request.Tracked, request.Changed = tracked && capture.Tracked, capture.Changed
 	request.VMM = snapshot.VMM{Name: compat.VMM, Version: compat.Version, CPU: compat.CPU}
@@ -123,7 +126,7 @@ func (m *machine) upload(ctx context.Context, request snapshot.SaveRequest) (*sa
 	at := time.Now().UTC()
 	saved, err := m.host.Cache.Save(ctx, request)
 	if err != nil {
-		return nil, failed("save the snapshot to S3", err)
+		return nil, failed("save the snapshot to S3", fromStorage(err))
 	}
 	return &sandbox.Saved{Manifest: saved.Ref, Shape: m.Shape, Bytes: saved.Size, At: at}, nil
 }

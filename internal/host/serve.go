@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net"
 	"reflect"
@@ -63,12 +64,12 @@ func (m *machine) configure(ctx context.Context, s *sandbox.Sandbox) (err error)
 	if reflect.DeepEqual(m.told, &want) {
 		return nil
 	}
-	ctx, cancel := m.whileAlive(ctx, agentTime)
+	ctx, cancel := m.whileAlive(ctx, m.host.Settings.AgentTimeout)
 	defer cancel()
 	call := want
 	call.Restored = m.restored
-	if err := m.client.Configure(ctx, call); err != nil {
-		return failed("reach the guest's agent", err)
+	if err := insist(ctx, func() error { return m.client.Configure(ctx, call) }); err != nil {
+		return failed("reach the guest's agent", fmt.Errorf("%w: %w", errSilent, err))
 	}
 	m.told, m.restored = &want, false
 	return nil

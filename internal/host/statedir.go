@@ -37,7 +37,9 @@ type machineState struct {
 	Parent  string        `json:"parent"`
 	Image   sandbox.Image `json:"image"`
 	Shape   sandbox.Shape `json:"shape"`
-	Spec    vmm.Spec      `json:"spec"`
+	// Compat is that of the VMM that runs it, which a later hostd may no longer start.
+	Compat sandbox.Compat `json:"compat"`
+	Spec   vmm.Spec       `json:"spec"`
 }
 
 func writeState(path string, state any) error {

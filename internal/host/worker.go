@@ -16,7 +16,7 @@ import (
 // retryTime is how long a worker waits after a fault that left its work undone.
 const retryTime = time.Second
 
-// resident is one sandbox's worker. Only its goroutine uses the fields below door.
+// resident is one sandbox's worker. Only its goroutine uses record and the fields below it.
 type resident struct {
 	host      *Host
 	id        string
@@ -24,10 +24,14 @@ type resident struct {
 	bell      chan struct{}
 	published atomic.Pointer[machine]
 	door      *door
+	// evict asks the worker to move its sandbox to another host.
+	evict atomic.Bool
 
 	record  *sandbox.Sandbox
 	machine *machine
 	clock   clock
+	// endedFor is why the worker itself ended the VM, if it did.
+	endedFor *sandbox.Error
 }
 
 // startWorker needs h.mu. m is the sandbox's VM, if it has one already.
@@ -48,7 +52,7 @@ func (h *Host) startWorker(id string, m *machine) {
 }
 
 func (r *resident) own(m *machine) {
-	r.machine = m
+	r.machine, r.endedFor = m, nil
 	r.published.Store(m)
 }
 
@@ -136,6 +140,9 @@ func (r *resident) settle(ctx context.Context) error {
 		return r.machine.pause(ctx)
 	}
 	if err := r.machine.serve(ctx, r.record); err != nil {
+		if errors.Is(err, errSilent) {
+			r.endSilentVM(ctx)
+		}
 		return err
 	}
 	r.door.open(r.record, r.machine.client, r.host.Ready)

@@ -17,11 +17,12 @@ import (
 
 // laptopDefaults replace defaults that are made for a fleet. The environment overrides them.
 var laptopDefaults = map[string]string{
-	"SANDBAR_VMM":             "auto",
-	"SANDBAR_ALLOW_EMULATION": "true",
-	"SANDBAR_QUEUE_POLL":      "2s",
-	"SANDBAR_CAPACITY_WAIT":   "20s",
-	"SANDBAR_RING_AGAIN":      "5s",
+	"SANDBAR_VMM":               "auto",
+	"SANDBAR_ALLOW_EMULATION":   "true",
+	"SANDBAR_QUEUE_POLL":        "2s",
+	"SANDBAR_CAPACITY_WAIT":     "20s",
+	"SANDBAR_RING_AGAIN":        "5s",
+	"SANDBAR_MIN_FREE_DISK_MIB": "1024",
 }
 
 // configure fills s.environ and returns what it says. name is the deployment's.

@@ -17,7 +17,7 @@ import (
 	"github.com/aws/smithy-go"
 )
 
-// Doorbell is the body of a message.
+// Doorbell is the body of a message. An empty one has a host read its own record.
 type Doorbell struct {
 	Sandbox string `json:"sandbox"`
 	// Build is set in its place for a template's build.

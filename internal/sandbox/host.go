@@ -29,7 +29,8 @@ type PoolCount struct {
 	Claimed int `json:"claimed"`
 }
 
-// Host is the record of one machine. The host writes all but Lost, ReviewAt and Cordoned.
+// Host is the record of one machine. The host writes all but Lost, ReviewAt,
+// Cordoned and Drain.
 type Host struct {
 	// ID is a UUID that lasts as long as the host's state directory.
 	ID       string `json:"id"`
@@ -52,16 +53,42 @@ type Host struct {
 	// ReviewAt is when the reconciler next looks at a lost host.
 	ReviewAt time.Time `json:"review_at,omitzero"`
 	// Closing says that the host is shutting down.
-	Closing   bool      `json:"closing,omitempty"`
-	Cordoned  bool      `json:"cordoned,omitempty"`
+	Closing  bool `json:"closing,omitempty"`
+	Cordoned bool `json:"cordoned,omitempty"`
+	// Drain, if set, has the host move its sandboxes away. It is then cordoned too.
+	Drain DrainMode `json:"drain,omitempty"`
+	// Quarantine says why a host that kept failing starts takes no more. Uncordoning clears it.
+	Quarantine string `json:"quarantine,omitempty"`
+	// DiskPressure says that too little disk is free to take more VMs.
+	DiskPressure bool `json:"disk_pressure,omitempty"`
+	// Stuck are the VMs that could not be cleaned up. Their room stays reserved.
+	Stuck     []StuckVM `json:"stuck,omitempty"`
 	StartedAt time.Time `json:"started_at"`
+}
+
+// DrainMode says what a draining host does with a sandbox that no other host has room for.
+type DrainMode string
+
+// The modes of draining.
+const (
+	DrainGentle DrainMode = "gentle" // leaves it running
+	DrainForced DrainMode = "forced" // suspends it, to wake when there is room
+)
+
+// StuckVM is a quarantined VM: it is cut off from its sandbox and the network.
+type StuckVM struct {
+	ID      string `json:"id"`
+	Sandbox string `json:"sandbox_id,omitempty"`
+	Cause   string `json:"cause"`
 }
 
 // Alive says whether the host holds its lease.
 func (h *Host) Alive(now time.Time) bool { return !h.Lost && h.LeaseUntil.After(now) }
 
 // Open says whether the host takes new VMs.
-func (h *Host) Open(now time.Time) bool { return h.Alive(now) && !h.Closing && !h.Cordoned }
+func (h *Host) Open(now time.Time) bool {
+	return h.Alive(now) && !h.Closing && !h.Cordoned && h.Quarantine == "" && !h.DiskPressure
+}
 
 // CanRestore says whether the host can start a VM from saved, which may be nil.
 func (h *Host) CanRestore(saved *Saved) bool {

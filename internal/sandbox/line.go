@@ -109,6 +109,12 @@ func (s *Sandbox) HandBack(now time.Time) {
 	s.leaveHost(now)
 }
 
+// Stall notes that the host will try the head of the line again.
+func (s *Sandbox) Stall(now time.Time) {
+	s.Head().enter(OpRunning, "error", now)
+	s.UpdatedAt = now
+}
+
 // Fail ends the head of the line without its effect.
 func (s *Sandbox) Fail(cause *Error, now time.Time) { s.abandon(OpFailed, cause, now) }
 

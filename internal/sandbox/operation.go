@@ -79,7 +79,7 @@ type Operation struct {
 
 // Event is one step in an operation's history.
 type Event struct {
-	// Type is created, claimed, requeued, completed, failed, canceled or expired.
+	// Type is created, claimed, requeued, error, completed, failed, canceled or expired.
 	Type string    `json:"type"`
 	At   time.Time `json:"at"`
 }

@@ -25,7 +25,7 @@ const (
 var transitions = map[Action]map[State]Work{
 	Create:     {Creating: WorkRestore},
 	Pause:      {Running: WorkPause, Paused: WorkNone},
-	Resume:     {Paused: WorkResume, Running: WorkNone},
+	Resume:     {Paused: WorkResume, Suspended: WorkRestore, Running: WorkNone}, // a drain suspends the paused
 	Suspend:    {Running: WorkSuspend, Paused: WorkSuspend, Suspended: WorkNone},
 	Restore:    {Suspended: WorkRestore, Failed: WorkRestore, Running: WorkNone},
 	Wake:       {Suspended: WorkRestore, Paused: WorkResume, Running: WorkNone},

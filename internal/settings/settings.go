@@ -58,6 +58,16 @@ type Host struct {
 	// CacheMiB bounds the layers and snapshots that no sandbox is using.
 	CacheMiB int64 `env:"SANDBAR_CACHE_MIB" envDefault:"20480"`
 
+	// MinFreeDiskMiB is the free space below which the host takes no more VMs.
+	MinFreeDiskMiB int64 `env:"SANDBAR_MIN_FREE_DISK_MIB" envDefault:"20480"`
+
+	// BootTimeout bounds a guest's boot, and AgentTimeout its silence while in
+	// use. Zero takes 20 s for each, or minutes under emulation.
+	BootTimeout  time.Duration `env:"SANDBAR_BOOT_TIMEOUT"`
+	AgentTimeout time.Duration `env:"SANDBAR_AGENT_TIMEOUT"`
+	// StorageWait is how long an operation goes on trying while S3 or DynamoDB fails.
+	StorageWait time.Duration `env:"SANDBAR_STORAGE_WAIT" envDefault:"3m"`
+
 	QueuePoll time.Duration `env:"SANDBAR_QUEUE_POLL" envDefault:"20s"`
 
 	// EgressOpen are internal ranges that tenants' rules may reach after all.

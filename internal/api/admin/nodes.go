@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -26,12 +27,31 @@ func (a *API) addNodes(r *rest.Router) {
 	rest.JSON(r, listRoute(nodePath+"/sandboxes", "listNodeSandboxes", "List a host's sandboxes, newest first"), a.listNodeSandboxes)
 	rest.JSON(r, route(http.MethodPost, nodePath+":cordon", "cordonNode", "Keep new sandboxes off a host"), a.cordon(true))
 	rest.JSON(r, route(http.MethodPost, nodePath+":uncordon", "uncordonNode", "Let new sandboxes on a host again"), a.cordon(false))
+	drain := route(http.MethodPost, nodePath+":drain", "drainNode", "Cordon a host and move its sandboxes away")
+	drain.OptionalBody = true
+	rest.JSON(r, drain, func(c *rest.Call, in *drainRequest) (*node, error) {
+		return a.drain(c, cmp.Or(in.Mode, sandbox.DrainGentle))
+	})
+	rest.JSON(r, route(http.MethodPost, nodePath+":undrain", "undrainNode", "Stop moving a host's sandboxes, and leave it cordoned"),
+		func(c *rest.Call, _ *rest.None) (*node, error) { return a.drain(c, "") })
+}
+
+type drainRequest struct {
+	Mode sandbox.DrainMode `json:"mode,omitempty" enum:"gentle,forced" doc:"What no other host has room for is left running (gentle, the default) or suspended (forced)."`
+}
+
+func (a *API) drain(c *rest.Call, mode sandbox.DrainMode) (*node, error) {
+	host, err := a.Control.Drain(c.Context(), c.Param("node_id"), mode)
+	if err != nil {
+		return nil, err
+	}
+	return renderNode(host), nil
 }
 
 // NodeHealth is a host's standing in the fleet.
 type NodeHealth struct {
 	ID         string    `json:"id"`
-	State      string    `json:"state" doc:"ready, cordoned, closing or lost."`
+	State      string    `json:"state" doc:"ready, cordoned, draining, drained, quarantined, disk_pressure, closing or lost."`
 	Healthy    bool      `json:"healthy"`
 	LeaseUntil time.Time `json:"lease_until"`
 }
@@ -45,6 +65,9 @@ type node struct {
 	Reserved  sandbox.Resources `json:"reserved"`
 	Sandboxes int               `json:"sandboxes"`
 	StartedAt time.Time         `json:"started_at"`
+
+	Quarantine string            `json:"quarantine,omitempty" doc:"The failure that made the host stop taking sandboxes."`
+	Stuck      []sandbox.StuckVM `json:"quarantined_vms,omitempty" doc:"VMs that could not be cleaned up."`
 }
 
 func renderNode(host *sandbox.Host) *node {
@@ -54,10 +77,18 @@ func renderNode(host *sandbox.Host) *node {
 		health.State = "lost"
 	case host.Closing:
 		health.State = "closing"
+	case host.Drain != "" && host.Sandboxes > 0:
+		health.State = "draining"
+	case host.Drain != "":
+		health.State = "drained"
+	case host.Quarantine != "":
+		health.State = "quarantined"
 	case host.Cordoned:
 		health.State = "cordoned"
+	case host.DiskPressure:
+		health.State = "disk_pressure"
 	}
-	return &node{health, host.URL, host.Cordoned, host.Compat, host.Capacity, host.Reserved, host.Sandboxes, host.StartedAt}
+	return &node{health, host.URL, host.Cordoned, host.Compat, host.Capacity, host.Reserved, host.Sandboxes, host.StartedAt, host.Quarantine, host.Stuck}
 }
 
 func (a *API) listNodes(c *rest.Call, _ *rest.None) (*rest.Page[*node], error) {

@@ -104,7 +104,7 @@ func (g guestAPI) streamMetrics(c *rest.Call, _ *rest.None) (*rest.None, error) 
 
 func (g guestAPI) console(c *rest.Call, _ *rest.None) (*rest.None, error) {
 	return onRecord(g, c, func(record *sandbox.Sandbox) (*rest.None, error) {
-		output, err := g.data.Console(record)
+		output, err := g.data.Console(c.Context(), record)
 		if err == nil {
 			markInert(c.W.Header(), "text/plain; charset=utf-8")
 			_, _ = c.W.Write(output)

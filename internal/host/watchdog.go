@@ -1,0 +1,72 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sandbar/internal/host/access"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// errSilent means that the agent gave no valid answer within the host's AgentTimeout.
+var errSilent = errors.New("the agent is silent")
+
+// keptConsoleBytes is how much of a crashed VM's console is saved.
+const keptConsoleBytes = 32 << 10
+
+// insist repeats a call to the agent until it succeeds or ctx ends.
+func insist(ctx context.Context, call func() error) error {
+	for {
+		if err := call(); err == nil || !sleep(ctx, 250*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+// probe reports whether the agent is silent. It reports nothing if ctx ends first.
+func (m *machine) probe(ctx context.Context) <-chan bool {
+	silent := make(chan bool, 1)
+	go func() {
+		patience, cancel := context.WithTimeout(ctx, m.host.Settings.AgentTimeout)
+		defer cancel()
+		err := insist(patience, func() error {
+			_, err := m.client.Ping(patience)
+			return err
+		})
+		if ctx.Err() == nil {
+			silent <- err != nil
+		}
+	}()
+	return silent
+}
+
+// endSilentVM ends a VM that nobody can use, so that its callers hear of it and
+// its disk is saved as after a crash.
+func (r *resident) endSilentVM(ctx context.Context) {
+	if ctx.Err() != nil || !r.machine.alive() {
+		return
+	}
+	r.door.shut(access.ErrCrashed, 0)
+	r.keepConsole(ctx)
+	r.endedFor = sandbox.Errorf(sandbox.CodeRuntimeFailure, "the guest's agent did not answer for %s", r.host.Settings.AgentTimeout)
+	if err := r.host.Driver.Destroy(ctx, r.machine.Spec); err != nil {
+		r.log.Error("cannot end a silent VM", "error", err)
+	}
+}
+
+// keepConsole saves what may tell the owner why the VM died. It is worth no retry.
+func (r *resident) keepConsole(ctx context.Context) {
+	output, err := r.host.Driver.Console(r.machine.Spec)
+	if err != nil || r.endedFor != nil {
+		return
+	}
+	err = r.host.Store.Update(ctx, func(tx *store.Tx) error {
+		store.Consoles.Overwrite(tx, &store.LastConsole{Sandbox: r.id, Output: output[max(0, len(output)-keptConsoleBytes):]})
+		return nil
+	})
+	if err != nil {
+		r.log.Warn("cannot keep the console's output", "error", err)
+	}
+}
