@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
@@ -31,7 +30,6 @@ func TestSuspendIsAllOrNothing(t *testing.T) {
 	wholly := func(t *testing.T, accepted *harness.Reply) {
 		t.Helper()
 		box.Succeed(t, accepted)
-		stack.AwaitReady(t)
 		box.Act(t, "wake")
 		goesOn(t)
 	}
@@ -41,10 +39,17 @@ func TestSuspendIsAllOrNothing(t *testing.T) {
 	t.Run("S3 fails", func(t *testing.T) {
 		remove := stack.Faults.Add(faults.Rule{Match: upload, Fault: faults.ServerError()})
 		defer remove()
-		if message := wantFailure(t, box.Caller, suspend(t), "operation_failed"); !strings.Contains(message, "S3") {
-			t.Errorf("the failure does not name S3: %s", message)
-		}
-		goesOn(t)
+		host, accepted := hostOf(t, stack, box.ID), suspend(t)
+		harness.Eventually(t, "the host has met the fault", func() bool {
+			head := recordOf(t, stack, box.ID).Head()
+			return head.Events[len(head.Events)-1].Type == "error"
+		})
+		// Between tries the guest runs.
+		harness.Eventually(t, "the guest answers", func() bool {
+			return box.Do(t, http.MethodGet, host.URL+box.Path("/stats"), nil).Status == http.StatusOK
+		})
+		remove()
+		wholly(t, accepted)
 	})
 	t.Run("the commit's reply is lost", func(t *testing.T) {
 		defer stack.Faults.Add(faults.Rule{Match: commit, Fault: faults.LoseReply(), Times: 2})()
@@ -57,14 +62,8 @@ func TestSuspendIsAllOrNothing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			host, held := hostOf(t, stack, box.ID), hold()
-			defer held.Release()
 			accepted := suspend(t)
-			select {
-			case <-held.Arrived:
-			case <-time.After(harness.Patience()):
-				t.Fatal("the call never came")
-			}
-			host.Kill(t)
+			killAt(t, stack, host, held)
 			wholly(t, accepted)
 		})
 	}
