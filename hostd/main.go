@@ -116,5 +116,5 @@ func newHandler(ctx context.Context, set settings.Host, cloud aws.Config, machin
 	plane := control.New(set.Service, cloud)
 	data := dataplane.New(dataplane.Config{Settings: set.Service, Store: machine.Store, Host: machine, Waker: plane})
 	go data.Run(ctx)
-	return api.New(api.Config{Control: plane, Auth: auth.New(machine.Store), Data: data, Ready: machine.Ready})
+	return api.New(api.Config{Control: plane, Auth: auth.ForHost(machine.Store, set.Service), Data: data, Ready: machine.Ready})
 }

@@ -24,7 +24,9 @@ type Config struct {
 }
 
 // New returns the service's handler.
-func New(cfg Config) http.Handler {
+func New(cfg Config) http.Handler { return cfg.Auth.Track(dialects(cfg)) }
+
+func dialects(cfg Config) http.Handler {
 	tenants, operators := routers(cfg)
 	return native.PortHosts(cfg.Data, cfg.Auth, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, admin.Root+"/") {

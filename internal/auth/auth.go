@@ -1,4 +1,5 @@
-// Package auth keeps organizations and their API keys, and says who a key belongs to.
+// Package auth keeps organizations and their API keys, says who a key belongs to
+// and what it may do, and keeps the audit log.
 package auth
 
 import (
@@ -10,8 +11,10 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/time/rate"
 
 	"sandbar/internal/sandbox"
+	"sandbar/internal/settings"
 	"sandbar/internal/store"
 )
 
@@ -39,27 +42,52 @@ var (
 // Principal is who made a request.
 type Principal struct {
 	// Org is empty for an administrator, who operates the service and owns no sandbox.
-	Org   string
-	KeyID string
-	Admin bool
+	Org    string
+	KeyID  string
+	Admin  bool
+	Scopes []Scope
+
+	requestsPerSecond int
 }
 
-// Service is safe for concurrent use, and starts no goroutine.
+// Service is safe for concurrent use.
 type Service struct {
 	store *store.Store
 	cache *lru.Cache[string, cachedKey]
 	now   func() time.Time
+
+	requestsPerSecond int
+	buckets           *lru.Cache[bucketKey, *rate.Limiter]
+	auditRetention    time.Duration
+	// auditWriters is nil where no work may outlast a request.
+	auditWriters chan struct{}
 }
 
 type cachedKey struct {
-	key    *store.APIKey
-	readAt time.Time
+	*store.APIKey
+	requestsPerSecond int
+	readAt            time.Time
 }
 
-// New returns a Service. In hostd and the Lambdas, pass control.Service's Store.
-func New(records *store.Store) *Service {
-	cache, _ := lru.New[string, cachedKey](cachedKeys) // fails only for a size below 1
-	return &Service{store: records, cache: cache, now: time.Now}
+// New returns a Service with no default rate limit and no audit log, for tools that make keys.
+func New(records *store.Store) *Service { return ForLambda(records, settings.Service{}) }
+
+// ForLambda returns a Service that finishes its work within each request.
+func ForLambda(records *store.Store, set settings.Service) *Service {
+	// These fail only for a size below 1.
+	cache, _ := lru.New[string, cachedKey](cachedKeys)
+	buckets, _ := lru.New[bucketKey, *rate.Limiter](cachedKeys)
+	return &Service{
+		store: records, cache: cache, now: time.Now,
+		requestsPerSecond: set.RequestsPerSecond, buckets: buckets, auditRetention: set.AuditRetention,
+	}
+}
+
+// ForHost returns a Service that writes the audit log in the background.
+func ForHost(records *store.Store, set settings.Service) *Service {
+	s := ForLambda(records, set)
+	s.auditWriters = make(chan struct{}, backgroundWriters)
+	return s
 }
 
 func errBadKey() error {
@@ -79,33 +107,49 @@ func (s *Service) Verify(ctx context.Context, secret string) (Principal, error) 
 	if subtle.ConstantTimeCompare([]byte(key.Hash), []byte(hash)) != 1 {
 		return Principal{}, errBadKey()
 	}
-	return Principal{Org: key.Org, KeyID: key.ID, Admin: key.Org == ""}, nil
+	return Principal{key.Org, key.ID, key.Org == "", ScopesOf(key.Org, key.Scopes), key.requestsPerSecond}, nil
 }
 
-// StillValid returns a CodeUnauthorized once a key that was verified has been revoked.
+// StillValid returns a CodeUnauthorized once a key that was verified has been revoked or has expired.
 func (s *Service) StillValid(ctx context.Context, keyID string) error {
 	_, err := s.lookUp(ctx, keyID)
 	return err
 }
 
-func (s *Service) lookUp(ctx context.Context, id string) (*store.APIKey, error) {
+func (s *Service) lookUp(ctx context.Context, id string) (cachedKey, error) {
 	now := s.now()
-	cached, ok := s.cache.Get(id)
-	if ok && now.Sub(cached.readAt) < RevocationBound {
-		return cached.key, nil
+	key, cached := s.cache.Get(id)
+	if !cached || now.Sub(key.readAt) >= RevocationBound {
+		switch fresh, err := s.readKey(ctx, id, now); {
+		case err == nil:
+			key = fresh
+			s.cache.Add(id, key)
+		case sandbox.CodeOf(err) == sandbox.CodeUnauthorized:
+			s.cache.Remove(id)
+			return fresh, err
+		case !cached || now.Sub(key.readAt) >= outageBound:
+			return fresh, err
+		}
 	}
-	key, err := store.APIKeys.Find(ctx, s.store, store.APIKeyKey(id))
-	switch {
-	case err != nil && ok && now.Sub(cached.readAt) < outageBound:
-		return cached.key, nil
-	case err != nil:
-		return nil, err
-	case key == nil:
-		s.cache.Remove(id)
-		return nil, errBadKey()
+	if !key.ExpiresAt.IsZero() && !now.Before(key.ExpiresAt) {
+		return cachedKey{}, sandbox.Errorf(sandbox.CodeUnauthorized, "the API key expired at %s", key.ExpiresAt.Format(time.RFC3339))
 	}
-	s.cache.Add(id, cachedKey{key, now})
 	return key, nil
+}
+
+func (s *Service) readKey(ctx context.Context, id string, now time.Time) (key cachedKey, err error) {
+	key.readAt = now
+	if key.APIKey, err = store.APIKeys.Find(ctx, s.store, store.APIKeyKey(id)); err == nil && key.APIKey == nil {
+		err = errBadKey()
+	}
+	if err != nil || key.Org == "" {
+		return key, err
+	}
+	org, err := s.Org(ctx, key.Org)
+	if err == nil {
+		key.requestsPerSecond = org.Limits.RequestsPerSecond
+	}
+	return key, err
 }
 
 // identify takes a key's id from its hash, so that one read finds the record by either.

@@ -38,7 +38,7 @@ func TestKeys(t *testing.T) {
 	check(err)
 	key, secret, err := operator.CreateKey(ctx, org.ID, "ci")
 	check(err)
-	if got, err := host.Verify(ctx, secret); err != nil || got != (Principal{Org: org.ID, KeyID: key.ID}) {
+	if got, err := host.Verify(ctx, secret); err != nil || got.Org != org.ID || got.KeyID != key.ID || got.Admin {
 		t.Fatalf("Verify = %+v, %v", got, err)
 	}
 	_, adminSecret, err := operator.CreateAdminKey(ctx, "")

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"sandbar/internal/auth"
 	"sandbar/internal/queue"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
@@ -32,6 +33,12 @@ func commit[T any](ctx context.Context, s *Service, req Request, change func(*st
 		if result, record, err = change(tx); err != nil {
 			return result, err
 		}
+		if record.AsksToStore(tx.Now) {
+			if err := s.checkStorage(ctx, record.Org); err != nil {
+				return result, err
+			}
+		}
+		tx.EnforceQuotas()
 		if record.Advance(tx.Now) == sandbox.NeedPlacement {
 			// Without the list, the dispatcher places it.
 			hosts, _ := s.fleet.Hosts(ctx, acceptFleetAge)
@@ -52,6 +59,10 @@ func commit[T any](ctx context.Context, s *Service, req Request, change func(*st
 // accept is commit for a change that ends in a new operation.
 func (s *Service) accept(ctx context.Context, req Request, change func(*store.Tx) (Accepted, *sandbox.Sandbox, error)) (Accepted, error) {
 	accepted, record, err := commit(ctx, s, req, change)
+	auth.NoteTargets(ctx, accepted.SandboxID, accepted.OperationID, accepted.SnapshotID)
+	for _, child := range accepted.Children {
+		auth.NoteTargets(ctx, child.SandboxID)
+	}
 	if record == nil {
 		return accepted, err
 	}

@@ -74,6 +74,9 @@ func (s *Service) CreateBuild(ctx context.Context, req Request, spec BuildSpec) 
 }
 
 func (s *Service) checkBuildQuota(ctx context.Context, org string) error {
+	if err := s.checkStorage(ctx, org); err != nil {
+		return err
+	}
 	unfinished, err := s.Store.Links(ctx, store.BuildsOf(org))
 	if err == nil && len(unfinished) >= MaxUnfinishedBuilds {
 		return sandbox.Errorf(sandbox.CodeQuotaExceeded, "the organization has %d unfinished builds, which is the limit", len(unfinished))

@@ -59,6 +59,9 @@ func (s *Service) Collect(ctx context.Context, org string) (snapshot.Collected, 
 	roots = slices.DeleteFunc(roots, func(ref string) bool { return ref == "" })
 	slices.Sort(roots)
 	collected, err := s.objects.Collect(ctx, org, slices.Compact(roots), cutoff)
+	if err == nil {
+		err = s.noteStored(ctx, org, collected.KeptBytes)
+	}
 	if err != nil {
 		return collected, err
 	}

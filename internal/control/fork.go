@@ -58,7 +58,7 @@ func newChild(parent *sandbox.Sandbox, source *sandbox.Snapshot) *sandbox.Sandbo
 	child := &sandbox.Sandbox{
 		ID: sandbox.NewID(sandbox.SandboxPrefix), Org: parent.Org, State: sandbox.Creating, CreatedAt: source.CreatedAt,
 		Name: parent.Name, Metadata: parent.Metadata, Env: parent.Env, Template: parent.Template, Image: parent.Image,
-		Requested: parent.Requested, Shape: parent.Shape, Network: parent.Network,
+		Requested: parent.Requested, Shape: parent.LargestShape(), Network: parent.Network,
 		Timers: sandbox.Timers{Idle: parent.Idle, MaxLifetime: parent.MaxLifetime},
 		Source: source.ID, LastHost: cmp.Or(parent.Host, parent.LastHost),
 	}

@@ -19,19 +19,20 @@ import (
 // The seed fixes each actor's choices; how they interleave is left to the scheduler.
 func TestRandomActionsWithUnreliableMessages(t *testing.T) {
 	for seed := range uint64(2) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { runStorm(t, seed) })
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { runStorm(t, seed, false) })
 	}
 }
 
 type storm struct {
 	*world
+	limited  bool
 	mu       sync.Mutex
 	ids      []string
 	accepted []control.Accepted
 }
 
-func runStorm(t *testing.T, seed uint64) {
-	s := &storm{world: newWorld(t)}
+func runStorm(t *testing.T, seed uint64, limited bool) {
+	s := &storm{world: newWorld(t), limited: limited}
 	s.Settings.RingAgain = 200 * time.Millisecond
 	for range 3 {
 		s.addHost(8)
@@ -45,6 +46,9 @@ func runStorm(t *testing.T, seed uint64) {
 	defer stop()
 
 	var users sync.WaitGroup
+	if limited {
+		s.startQuotas(seed, &users)
+	}
 	for user := range uint64(3) {
 		users.Go(func() {
 			random := rand.New(rand.NewPCG(seed, user))
@@ -64,6 +68,10 @@ func runStorm(t *testing.T, seed uint64) {
 	}
 	stop()
 	s.checkOutcome()
+	s.checkUsage()
+	if limited {
+		s.checkAllowance()
+	}
 }
 
 // startMachinery runs the hosts, the dispatcher and the reconciler until stop.
@@ -144,7 +152,7 @@ func (s *storm) use(random *rand.Rand, key string) {
 	}
 	accepted, err := send()
 	if err != nil {
-		if code := sandbox.CodeOf(err); code != sandbox.CodeNotFound && code != sandbox.CodeRateLimited {
+		if code := sandbox.CodeOf(err); code != sandbox.CodeNotFound && code != sandbox.CodeRateLimited && (!s.limited || code != sandbox.CodeQuotaExceeded) {
 			s.t.Errorf("%s: %v", action, err)
 		}
 		return

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"sandbar/internal/auth"
 	"sandbar/internal/guest"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
@@ -32,7 +33,7 @@ func (s *Service) ForwardAttach(w http.ResponseWriter, r *http.Request, sessionI
 	return record == nil && err == nil, err
 }
 
-// Attach returns the session that token is for.
+// Attach returns the session that token is for. The request then ends with the key that made the token.
 func (s *Service) Attach(ctx context.Context, sessionID, token string) (*sandbox.Session, error) {
 	if AttachTokenIn(token) == "" {
 		return nil, errBadToken
@@ -48,6 +49,9 @@ func (s *Service) Attach(ctx context.Context, sessionID, token string) (*sandbox
 	case time.Now().After(session.TokenExpiresAt):
 		return nil, sandbox.Errorf(sandbox.CodeUnauthorized,
 			"the attach token has expired; repeat the request that made the session, with its Idempotency-Key, for a new one")
+	}
+	if err := auth.Bind(ctx, session.KeyID); err != nil {
+		return nil, err
 	}
 	return session, nil
 }

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"sandbar/internal/auth"
 	"sandbar/internal/host/access"
 	"sandbar/internal/sandbox"
 )
@@ -149,6 +150,7 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, body io.ReadCl
 				return err
 			}
 		}
+		auth.NoteForwarded(r.Context())
 		// The owner has set the headers that every reply carries, too.
 		for name := range response.Header {
 			w.Header().Del(name)

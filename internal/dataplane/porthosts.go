@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"sandbar/internal/auth"
 	"sandbar/internal/sandbox"
 )
 
@@ -75,7 +76,7 @@ func (s *Service) Link(ctx context.Context, target Target, port int, path string
 	if record.Ingress.Port(port).Closed {
 		return "", now, sandbox.Errorf(sandbox.CodeConflict, "port %d is closed; open it first", port)
 	}
-	ticket := sandbox.Ticket{Purpose: sandbox.TicketLink, Sandbox: record.ID, Port: port, CreatedAt: now, ExpiresAt: now.Add(life)}
+	ticket := sandbox.Ticket{Purpose: sandbox.TicketLink, Sandbox: record.ID, Port: port, CreatedAt: now, ExpiresAt: now.Add(life), KeyID: auth.KeyOf(ctx)}
 	secret, err := s.issue(ctx, ticket)
 	query := url.Values{"link": {secret}, "path": {path}}
 	return s.PortURL(PortHost{record.ID, port}) + linkPath + "?" + query.Encode(), ticket.ExpiresAt, err

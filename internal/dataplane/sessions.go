@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"sandbar/internal/auth"
 	"sandbar/internal/guest"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
@@ -54,6 +55,7 @@ func (s *Service) CreateSession(ctx context.Context, record *sandbox.Sandbox, wa
 	session.ID, session.Org, session.Sandbox = wanted.Kind.NewID(), record.Org, record.ID
 	session.Boot, session.CreatedAt = record.Boot, time.Now().UTC()
 	save := func(tx *store.Tx) {
+		session.KeyID = auth.KeyOf(ctx)
 		session.TokenHash, session.TokenExpiresAt, session.UpdatedAt = hash(token), tx.Now.Add(sandbox.AttachTokenLifetime), tx.Now
 		store.Sessions.Put(tx, session)
 	}

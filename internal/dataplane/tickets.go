@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"time"
 
+	"sandbar/internal/auth"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 )
@@ -45,6 +46,12 @@ func (s *Service) redeem(ctx context.Context, secret string, purpose sandbox.Pur
 	}
 	if ticket.Purpose != purpose || ticket.Sandbox != sandboxID || time.Now().After(ticket.ExpiresAt) {
 		return nil, nil
+	}
+	switch err := auth.Bind(ctx, ticket.KeyID); {
+	case sandbox.CodeOf(err) == sandbox.CodeUnauthorized:
+		return nil, nil
+	case err != nil:
+		return nil, err
 	}
 	return ticket, nil
 }

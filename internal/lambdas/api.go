@@ -26,7 +26,7 @@ const requestTimeout = 28 * time.Second
 func NewAPI(set settings.Service, cloud aws.Config) lambda.Handler {
 	plane := control.New(set, cloud)
 	data := dataplane.New(dataplane.Config{Settings: set, Store: plane.Store, Waker: plane})
-	return adapt(api.New(api.Config{Control: plane, Auth: auth.New(plane.Store), Data: data}))
+	return adapt(api.New(api.Config{Control: plane, Auth: auth.ForLambda(plane.Store, set), Data: data}))
 }
 
 func adapt(handler http.Handler) lambda.Handler {

@@ -8,5 +8,9 @@ type Org struct {
 	Name string `json:"name"`
 	// EgressCap, if set, must allow a connection too.
 	EgressCap *NetworkPolicy `json:"egress_cap,omitempty"`
-	CreatedAt time.Time      `json:"created_at"`
+	Limits    Limits         `json:"limits,omitzero"`
+	// StoredBytes is what the collection at MeasuredAt left in S3.
+	StoredBytes int64     `json:"stored_bytes,omitempty"`
+	MeasuredAt  time.Time `json:"measured_at,omitzero"`
+	CreatedAt   time.Time `json:"created_at"`
 }

@@ -67,6 +67,8 @@ type Session struct {
 	Port      int      `json:"port,omitempty"`
 	Protocol  string   `json:"protocol,omitempty"`
 
+	// KeyID is the API key that made the token, which ends with it.
+	KeyID          string    `json:"key_id,omitempty"`
 	TokenHash      string    `json:"token_hash"`
 	TokenExpiresAt time.Time `json:"token_expires_at"`
 	Revoked        bool      `json:"revoked,omitempty"`
@@ -152,4 +154,6 @@ type Ticket struct {
 	Port      int       `json:"port,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at"`
+	// KeyID, if set, is the API key that it ends with.
+	KeyID string `json:"key_id,omitempty"`
 }

@@ -35,6 +35,11 @@ type Service struct {
 	// CollectGrace is how long collection spares what was just written or dropped.
 	// It must outlast the longest operation plus one pass.
 	CollectGrace time.Duration `env:"SANDBAR_COLLECT_GRACE" envDefault:"1h"`
+
+	// RequestsPerSecond is each organization's rate limit in one process; zero is none.
+	RequestsPerSecond int `env:"SANDBAR_REQUESTS_PER_SECOND" envDefault:"1000"`
+	// AuditRetention is how long an audit entry is kept; zero keeps no log.
+	AuditRetention time.Duration `env:"SANDBAR_AUDIT_RETENTION" envDefault:"2160h"`
 }
 
 // Host configures hostd.

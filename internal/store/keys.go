@@ -11,6 +11,12 @@ type APIKey struct {
 	// Hash is the secret's SHA-256, in hex.
 	Hash      string    `json:"hash"`
 	CreatedAt time.Time `json:"created_at"`
+	// Scopes are as they were given; none means all.
+	Scopes []string `json:"scopes,omitempty"`
+	// Life is what the key was made with. A rotation can bring ExpiresAt forward.
+	Life       time.Duration `json:"life,omitempty"`
+	ExpiresAt  time.Time     `json:"expires_at,omitzero"`
+	ReplacedBy string        `json:"replaced_by,omitempty"`
 }
 
 // APIKeyKey locates a key.
@@ -19,7 +25,7 @@ func APIKeyKey(id string) Key { return Single("api-key", id) }
 // APIKeysOf selects the links to an organization's keys, or with "" the administrators'.
 func APIKeysOf(org string) Query { return Query{Partition: "org-api-keys#" + org} }
 
-// APIKeys holds the keys that are valid.
+// APIKeys holds the keys that are not revoked.
 var APIKeys = &Kind[APIKey]{
 	Name:  "key",
 	Key:   func(k *APIKey) Key { return APIKeyKey(k.ID) },

@@ -80,6 +80,9 @@ func Once[T any](ctx context.Context, s *Store, key Idempotency, change func(*Tx
 		storedResults.Put(tx, &storedResult{digest, key.Fingerprint, writer, encoded, tx.Now.Add(retention)})
 		return err
 	})
+	if sandbox.CodeOf(err) == sandbox.CodeQuotaExceeded {
+		refusal = err
+	}
 	if refusal != nil {
 		// The first request's own effect, such as a deletion, may be what refuses this one.
 		if earlier, err = storedResults.Find(ctx, s, storedResultKey(digest)); err == nil && earlier == nil {

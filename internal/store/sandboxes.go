@@ -22,7 +22,7 @@ func SandboxesOf(org string) Query { return Query{Partition: "org-sandboxes#" + 
 // SandboxesOn selects the links to the sandboxes that name a host.
 func SandboxesOn(host string) Query { return Query{Partition: "host-sandboxes#" + host} }
 
-// Sandboxes also writes each operation and snapshot that a change touched.
+// Sandboxes also writes each operation and snapshot that a change touched, and its usage.
 // One with work in line is due from its last change on, so that it is rung again.
 var Sandboxes = &Kind[sandbox.Sandbox]{
 	Name: "sandbox",
@@ -56,6 +56,8 @@ var Sandboxes = &Kind[sandbox.Sandbox]{
 }
 
 func deriveFromLine(ctx context.Context, tx *Tx, before, after *sandbox.Sandbox) error {
+	tx.countSandbox(before, -1)
+	tx.countSandbox(after, 1)
 	for _, op := range slices.Concat(after.Finished, after.Line) {
 		var old *sandbox.Operation
 		if before != nil {

@@ -33,6 +33,10 @@ type Tx struct {
 	blind   map[Key]bool
 	held    []Key
 	dropped map[string]*Dropped
+
+	usage            map[string]counters // by organization
+	counterUpdates   []*counterUpdate
+	enforce, retried bool
 }
 
 // Update runs change and commits what it staged, all or nothing. If another
@@ -47,6 +51,7 @@ func (s *Store) Update(ctx context.Context, change func(*Tx) error) error {
 		tx := &Tx{
 			store: s, Now: time.Now().UTC(), seen: map[Key]*item{}, staged: map[Key]func(context.Context) error{},
 			writes: map[Key]*item{}, blind: map[Key]bool{}, dropped: map[string]*Dropped{},
+			usage: map[string]counters{}, retried: wait.tries > 0,
 		}
 		if err := change(tx); err != nil {
 			return err
@@ -59,7 +64,12 @@ func (s *Store) Update(ctx context.Context, change func(*Tx) error) error {
 				return err
 			}
 		}
-		err := tx.commit(ctx, &wait)
+		err := tx.settleUsage(ctx)
+		if err == nil {
+			err = tx.commit(ctx, &wait)
+		} else if !errors.Is(err, errStale) {
+			return err
+		}
 		if err == nil {
 			return nil
 		}
@@ -168,6 +178,9 @@ func (tx *Tx) actions(revision string) ([]types.TransactWriteItem, error) {
 				TableName: table, Key: key.attributes(), ConditionExpression: condition, ExpressionAttributeValues: values,
 			}})
 		}
+	}
+	for _, update := range tx.counterUpdates {
+		actions = append(actions, update.action(table))
 	}
 	return actions, nil
 }

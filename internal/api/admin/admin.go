@@ -26,6 +26,7 @@ func (a *API) Router() *rest.Router {
 		rest.Document{Title: "Sandbar operator API", Version: "1", Root: Root, Tiers: []rest.Tier{rest.Incubating}})
 	a.addOrgs(r)
 	a.addKeys(r)
+	a.addUsage(r)
 	a.addEgress(r)
 	a.addPools(r)
 	a.addNodes(r)

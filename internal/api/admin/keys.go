@@ -1,10 +1,12 @@
 package admin
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
 	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 )
@@ -18,6 +20,10 @@ func (a *API) addKeys(r *rest.Router) {
 		create := withStatus(http.StatusCreated, route(http.MethodPost, kind.path, "create"+kind.noun, "Create "+kind.whose+" key"))
 		create.OptionalBody = true
 		rest.JSON(r, create, a.createKey)
+		rotate := withStatus(http.StatusCreated,
+			route(http.MethodPost, kind.path+"/{key_id}:rotate", "rotate"+kind.noun, "Replace "+kind.whose+" key, with an overlap"))
+		rotate.OptionalBody = true
+		rest.JSON(r, rotate, a.rotateKey)
 		rest.JSON(r, listRoute(kind.path, "list"+kind.noun+"s", "List "+kind.whose+" keys"), a.listKeys)
 		rest.JSON(r, withStatus(http.StatusNoContent,
 			route(http.MethodDelete, kind.path+"/{key_id}", "revoke"+kind.noun, "Revoke "+kind.whose+" key")), a.revokeKey)
@@ -25,36 +31,64 @@ func (a *API) addKeys(r *rest.Router) {
 }
 
 type apiKey struct {
-	ID        string    `json:"id"`
-	OrgID     *string   `json:"org_id"`
-	Name      *string   `json:"name"`
-	Secret    string    `json:"key,omitempty" doc:"Shown once, when the key is created."`
-	CreatedAt time.Time `json:"created_at"`
+	ID         string       `json:"id"`
+	OrgID      *string      `json:"org_id"`
+	Name       *string      `json:"name"`
+	Secret     string       `json:"key,omitempty" doc:"Shown once, when the key is created."`
+	CreatedAt  time.Time    `json:"created_at"`
+	Scopes     []auth.Scope `json:"scopes"`
+	ExpiresAt  *time.Time   `json:"expires_at"`
+	ReplacedBy *string      `json:"replaced_by"`
 }
 
 func renderKey(key *store.APIKey) *apiKey {
-	return &apiKey{ID: key.ID, OrgID: rest.OrNull(key.Org), Name: rest.OrNull(key.Name), CreatedAt: key.CreatedAt}
+	return &apiKey{
+		ID: key.ID, OrgID: rest.OrNull(key.Org), Name: rest.OrNull(key.Name), CreatedAt: key.CreatedAt,
+		Scopes: auth.ScopesOf(key.Org, key.Scopes), ExpiresAt: rest.OrNull(key.ExpiresAt), ReplacedBy: rest.OrNull(key.ReplacedBy),
+	}
 }
 
-type createKeyRequest struct {
-	Name string `json:"name,omitempty"`
-}
-
-func (a *API) createKey(c *rest.Call, in *createKeyRequest) (_ *apiKey, err error) {
-	var key *store.APIKey
-	var secret string
-	if org := c.Param("org_id"); org != "" {
-		key, secret, err = a.Auth.CreateKey(c.Context(), org, in.Name)
-	} else {
-		key, secret, err = a.Auth.CreateAdminKey(c.Context(), in.Name)
-	}
-	if err != nil {
-		return nil, err
-	}
+func revealKey(c *rest.Call, key *store.APIKey, secret string) *apiKey {
 	view := renderKey(key)
 	view.Secret = secret
 	c.W.Header().Set("Cache-Control", "no-store")
-	return view, nil
+	return view
+}
+
+type createKeyRequest struct {
+	Name      string   `json:"name,omitempty"`
+	Scopes    []string `json:"scopes,omitempty" doc:"Of read, write, exec and audit; all by default. An administrator's key takes none."`
+	ExpiresIn *string  `json:"expires_in,omitempty" doc:"Such as 90d. Never by default."`
+}
+
+func (a *API) createKey(c *rest.Call, in *createKeyRequest) (_ *apiKey, err error) {
+	spec := auth.KeySpec{Name: in.Name, Scopes: in.Scopes}
+	if in.ExpiresIn != nil {
+		if spec.Life, err = rest.Duration("expires_in", *in.ExpiresIn); err != nil {
+			return nil, err
+		}
+	}
+	key, secret, err := a.Auth.IssueKey(c.Context(), c.Param("org_id"), spec)
+	if err != nil {
+		return nil, err
+	}
+	return revealKey(c, key, secret), nil
+}
+
+type rotateKeyRequest struct {
+	Overlap string `json:"overlap,omitempty" doc:"How long the old key stays valid; 24h by default."`
+}
+
+func (a *API) rotateKey(c *rest.Call, in *rotateKeyRequest) (*apiKey, error) {
+	overlap, err := rest.Duration("overlap", cmp.Or(in.Overlap, "24h"))
+	if err != nil {
+		return nil, err
+	}
+	key, secret, err := a.Auth.RotateKey(c.Context(), c.Param("org_id"), c.Param("key_id"), overlap)
+	if err != nil {
+		return nil, err
+	}
+	return revealKey(c, key, secret), nil
 }
 
 func (a *API) listKeys(c *rest.Call, _ *rest.None) (*rest.Page[*apiKey], error) {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"sandbar/internal/api/native"
 	"sandbar/internal/api/rest"
 	"sandbar/internal/sandbox"
 )
@@ -17,14 +18,15 @@ func (a *API) addOrgs(r *rest.Router) {
 }
 
 type organization struct {
-	ID        string     `json:"id"`
-	Name      string     `json:"name"`
-	EgressCap *egressCap `json:"egress_cap"`
-	CreatedAt time.Time  `json:"created_at"`
+	ID        string           `json:"id"`
+	Name      string           `json:"name"`
+	EgressCap *egressCap       `json:"egress_cap"`
+	Limits    native.OrgLimits `json:"limits"`
+	CreatedAt time.Time        `json:"created_at"`
 }
 
 func renderOrg(org *sandbox.Org) *organization {
-	return &organization{org.ID, org.Name, renderCap(org.EgressCap), org.CreatedAt}
+	return &organization{org.ID, org.Name, renderCap(org.EgressCap), native.ShowLimits(org.Limits), org.CreatedAt}
 }
 
 type createOrganizationRequest struct {

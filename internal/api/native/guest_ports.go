@@ -15,6 +15,7 @@ import (
 	"github.com/coder/websocket"
 
 	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
 	"sandbar/internal/dataplane"
 	"sandbar/internal/sandbox"
 )
@@ -163,8 +164,14 @@ func PortHosts(data *dataplane.Service, keys rest.Verifier, next http.Handler) h
 // token that is no key of ours may be the application's own.
 func portCaller(r *http.Request, keys rest.Verifier) (string, error) {
 	principal, err := keys.Verify(r.Context(), cmp.Or(r.Header.Get("Sandbar-Api-Key"), rest.Bearer(r)))
-	if sandbox.CodeOf(err) == sandbox.CodeUnauthorized {
+	if sandbox.CodeOf(err) == sandbox.CodeUnauthorized || principal.Admin {
 		return "", nil
+	}
+	if err == nil {
+		err = principal.Require(auth.ScopeExec)
+	}
+	if err == nil {
+		err = auth.Bind(r.Context(), principal.KeyID)
 	}
 	return principal.Org, err
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
 	"sandbar/internal/dataplane"
 	"sandbar/internal/guest"
 	"sandbar/internal/host/access"
@@ -37,8 +38,9 @@ func addGuestRoutes(router *rest.Router, data *dataplane.Service) {
 		func(c *rest.Call) error { return data.ServeRelay(c.W, c.R) })
 }
 
-// guestRoute has a route's errors put in this dialect's terms.
+// guestRoute gives a route its scope, and has its errors put in this dialect's terms.
 func guestRoute(route rest.Route) rest.Route {
+	route.Scope = auth.ScopeExec
 	route.Wrap = func(next rest.Handler) rest.Handler {
 		return func(c *rest.Call) error {
 			err := guestError(next(c))

@@ -33,6 +33,7 @@ func (a *API) Router() *rest.Router {
 	a.addSnapshots(r)
 	a.addTemplates(r)
 	a.addNetwork(r)
+	a.addUsage(r)
 	addGuestRoutes(r, a.Data)
 	return r
 }

@@ -30,6 +30,8 @@ type Call struct {
 	params  map[string]string
 	body    []byte
 	started bool
+	// unaudited says that the call still needs its entry in the audit log.
+	unaudited bool
 }
 
 // Context is the request's.
@@ -96,24 +98,25 @@ func (c *Call) watch(w http.ResponseWriter) http.ResponseWriter { return watcher
 
 func (w watcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (w watcher) begin() {
+func (w watcher) begin(status int) {
 	if w.call.started {
 		return
 	}
 	w.call.started = true
+	w.call.audit(outcomeOf(status))
 	// A relayed response brings the same id again.
 	w.Header().Set(RequestIDHeader, w.call.RequestID)
 }
 
 func (w watcher) WriteHeader(status int) {
 	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
-		w.begin()
+		w.begin(status)
 	}
 	w.ResponseWriter.WriteHeader(status)
 }
 
 func (w watcher) Write(data []byte) (int, error) {
-	w.begin()
+	w.begin(http.StatusOK)
 	return w.ResponseWriter.Write(data)
 }
 

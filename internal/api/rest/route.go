@@ -14,6 +14,8 @@ package rest
 import (
 	"net/http"
 	"reflect"
+
+	"sandbar/internal/auth"
 )
 
 // Tier says which OpenAPI documents hold a route.
@@ -68,6 +70,9 @@ type Route struct {
 	Summary string
 	Tier    Tier
 	Access  Access
+	// Scope is what a key must have. If empty it is "admin" for an Admin route, "read"
+	// for a GET and otherwise "write". A route that reaches into a guest must say "exec".
+	Scope auth.Scope
 	// Keyed refuses a request without a valid Idempotency-Key.
 	Keyed bool
 	// NestedErrors selects the data plane's error shape. SessionToken implies it.
@@ -126,6 +131,9 @@ func (r *Router) add(route Route, handle Handler) {
 	}
 	if route.MaxBody == 0 {
 		route.MaxBody = DefaultMaxBody
+	}
+	if route.Scope == "" {
+		route.Scope = route.usualScope()
 	}
 	route.NestedErrors = route.NestedErrors || route.Access == SessionToken
 	route.segments, route.handler = parsePattern(route.Path), handle

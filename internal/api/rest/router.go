@@ -1,20 +1,13 @@
 package rest
 
 import (
-	"context"
 	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 
-	"sandbar/internal/auth"
 	"sandbar/internal/sandbox"
 )
-
-// Verifier says who a key belongs to; see auth.Service.
-type Verifier interface {
-	Verify(ctx context.Context, secret string) (auth.Principal, error)
-}
 
 // Router serves routes. Add them all before the first request.
 type Router struct {
@@ -68,9 +61,17 @@ func (r *Router) serve(c *Call) error {
 	if err := r.find(c); err != nil {
 		return err
 	}
-	if err := r.authenticate(c); err != nil {
-		return err
+	if c.Route.Access == Public || c.Route.Access == SessionToken {
+		return checkAndHandle(c)
 	}
+	secret := Bearer(c.R)
+	if secret == "" {
+		return sandbox.Errorf(sandbox.CodeUnauthorized, `send an API key as "Authorization: Bearer KEY"`)
+	}
+	return c.Guard(secret, checkAndHandle)
+}
+
+func checkAndHandle(c *Call) error {
 	for _, id := range checkedIDs {
 		if value, ok := c.params[id.name]; ok {
 			if err := sandbox.CheckID(id.name, id.prefix, value); err != nil {
@@ -143,26 +144,6 @@ func (r *Router) unknownVerb(parts []string) (string, bool) {
 		}
 		return ok
 	})
-}
-
-func (r *Router) authenticate(c *Call) (err error) {
-	if c.Route.Access == Public || c.Route.Access == SessionToken {
-		return nil
-	}
-	secret := Bearer(c.R)
-	if secret == "" {
-		return sandbox.Errorf(sandbox.CodeUnauthorized, `send an API key as "Authorization: Bearer KEY"`)
-	}
-	if c.Principal, err = r.keys.Verify(c.Context(), secret); err != nil {
-		return err
-	}
-	switch {
-	case c.Route.Access == Admin && !c.Principal.Admin:
-		return sandbox.Errorf(sandbox.CodeForbidden, "this route needs an administrator's key")
-	case c.Route.Access == Tenant && c.Principal.Admin:
-		return sandbox.Errorf(sandbox.CodeForbidden, "this route needs an organization's key, not an administrator's")
-	}
-	return nil
 }
 
 // Bearer returns the request's bearer token, or "".

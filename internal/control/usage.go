@@ -1,0 +1,53 @@
+package control
+
+import (
+	"context"
+	"time"
+
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// maxQuota keeps sums exact wherever JSON numbers are doubles.
+const maxQuota = 1 << 53
+
+// SetLimits replaces an organization's limits. One below its use refuses only new use.
+func (s *Service) SetLimits(ctx context.Context, id string, limits sandbox.Limits) (org *sandbox.Org, err error) {
+	for quota, limit := range limits.Quotas {
+		if limit < 0 || limit > maxQuota {
+			return nil, sandbox.Invalid(string(quota), "must be from 0 to %d", maxQuota)
+		}
+	}
+	err = s.Store.Update(ctx, func(tx *store.Tx) (err error) {
+		if org, err = store.Orgs.Get(ctx, tx, store.OrgKey(id), id); err == nil {
+			store.SetLimits(tx, org, limits)
+		}
+		return err
+	})
+	return org, err
+}
+
+// checkStorage refuses an organization that is over its quota of stored bytes.
+func (s *Service) checkStorage(ctx context.Context, id string) error {
+	org, err := store.Orgs.Find(ctx, s.Store, store.OrgKey(id))
+	if org == nil { // the built-in templates have none
+		return err
+	}
+	return org.CheckStorage()
+}
+
+func (s *Service) noteStored(ctx context.Context, id string, bytes int64) error {
+	return s.Store.Update(ctx, func(tx *store.Tx) error {
+		org, err := store.Orgs.Find(ctx, tx, store.OrgKey(id))
+		if org != nil {
+			org.StoredBytes, org.MeasuredAt = bytes, tx.Now
+			store.Orgs.Put(tx, org)
+		}
+		return err
+	})
+}
+
+// Usage reads what an organization's sandboxes take now, and have taken.
+func (s *Service) Usage(ctx context.Context, org string) (store.Usage, error) {
+	return s.Store.Usage(ctx, org, time.Now())
+}

@@ -1,0 +1,133 @@
+package store
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+
+	"sandbar/internal/sandbox"
+)
+
+// For each counted quota a shard has three counters. Use is the sum of "used",
+// which may be negative in one shard. "limit" is the whole quota, in every shard.
+// "room" is the shard's share of what is free: the shares never add up to more
+// than is, so a change that fits in one shard's room needs to know no other.
+func usedOf(quota sandbox.Quota) string  { return "used_" + string(quota) }
+func limitOf(quota sandbox.Quota) string { return "limit_" + string(quota) }
+func roomOf(quota sandbox.Quota) string  { return "room_" + string(quota) }
+
+const (
+	// endless is more room than is ever taken or given back.
+	endless = 1 << 48
+	noLimit = -1
+)
+
+// EnforceQuotas has the commit refused, with a CodeQuotaExceeded, if its
+// sandboxes would hold more than is left. Without it they are only counted.
+func (tx *Tx) EnforceQuotas() { tx.enforce = true }
+
+// SetLimits replaces the limits of an organization that tx has read.
+func SetLimits(tx *Tx, org *sandbox.Org, limits sandbox.Limits) {
+	org.Limits = limits
+	Orgs.Put(tx, org)
+	for shard := range shards {
+		update := tx.updateCounters(org.ID, shard)
+		for _, quota := range sandbox.CountedQuotas {
+			// No shard has room until a rebalance has found some: use may be above the
+			// new limit, and then what is released must not be handed out again.
+			limit, limited := limits.Quotas[quota]
+			room := int64(-endless)
+			if !limited {
+				limit, room = noLimit, endless
+			}
+			update.set[limitOf(quota)], update.set[roomOf(quota)], update.add[usedOf(quota)] = limit, room, 0
+		}
+	}
+}
+
+// charge adds one organization's change to a shard. It can be sent twice, but not
+// applied twice: the sandboxes that caused it are conditions of the same transaction.
+func (tx *Tx) charge(ctx context.Context, org string, change counters) error {
+	wanted := sandbox.Amounts{}
+	for _, quota := range sandbox.CountedQuotas {
+		if more := change[usedOf(quota)]; more > 0 && tx.enforce {
+			wanted[quota] = more
+		}
+	}
+	order := rand.Perm(shards)
+	// Most shards have room, so the first attempt leaves the check to its commit.
+	if len(wanted) > 0 && tx.retried {
+		all, err := tx.store.readCounters(ctx, org)
+		if err != nil {
+			return err
+		}
+		roomy := slices.IndexFunc(order, func(shard int) bool { return all[shard].fits(wanted) })
+		if roomy < 0 {
+			return tx.rebalance(org, all, order, change, wanted)
+		}
+		order = order[roomy:]
+	}
+	update := tx.updateCounters(org, order[0])
+	update.add = change
+	for quota, more := range wanted {
+		update.require("attribute_not_exists("+limitOf(quota)+") OR "+roomOf(quota)+" >=", more)
+	}
+	return nil
+}
+
+func (c counters) fits(wanted sandbox.Amounts) bool {
+	for quota, more := range wanted {
+		if _, set := c[limitOf(quota)]; set && c[roomOf(quota)] < more {
+			return false
+		}
+	}
+	return true
+}
+
+// rebalance takes wanted from the whole allowance, and shares out what is left.
+func (tx *Tx) rebalance(org string, all []counters, order []int, change counters, wanted sandbox.Amounts) error {
+	free, sharers := sandbox.Amounts{}, int64(shards)
+	for _, quota := range sandbox.CountedQuotas {
+		limit, used, more := all[0][limitOf(quota)], total(all, usedOf(quota)), wanted[quota]
+		if slices.ContainsFunc(all, func(shard counters) bool { return shard[limitOf(quota)] != limit }) {
+			return errStale // the read overlapped a change of limits
+		}
+		if more == 0 || limit == noLimit {
+			continue
+		}
+		if free[quota] = limit - used - more; free[quota] < 0 {
+			return sandbox.QuotaExceeded(quota, limit, used, more)
+		}
+		// A share that is too small for the next such request would be of no use.
+		sharers = min(sharers, max(1, free[quota]/more))
+	}
+	if len(free) == 0 {
+		return errStale // likewise
+	}
+	for rank, shard := range order {
+		update := tx.updateCounters(org, shard)
+		if rank == 0 {
+			update.add = change
+		}
+		for quota, left := range free {
+			// A release meanwhile does no harm: the next rebalance finds its room.
+			update.require(usedOf(quota)+" <=", all[shard][usedOf(quota)])
+			update.require(limitOf(quota)+" =", all[0][limitOf(quota)])
+			delete(update.add, roomOf(quota))
+			update.set[roomOf(quota)] = share(left, wanted[quota], sharers, int64(rank))
+		}
+	}
+	return nil
+}
+
+// share deals amount to the first sharers in whole units, and the rest to the very first.
+func share(amount, unit, sharers, rank int64) int64 {
+	if rank >= sharers {
+		return 0
+	}
+	part := (amount/unit + sharers - 1 - rank) / sharers * unit
+	if rank == 0 {
+		part += amount % unit
+	}
+	return part
+}
