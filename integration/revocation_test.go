@@ -30,7 +30,7 @@ while True:
     held[-1].sendall(b"hello")`}})
 	stream := session.Attach(t, "")
 	skipToEvent(t, stream, "stdout")
-	terminal, kept := openTerminal(t, doomed, nil), openTerminal(t, box, nil)
+	terminal, kept := openTerminal(t, doomed, harness.Object{}), openTerminal(t, box, harness.Object{})
 	terminal.run(t, "echo $((6 * 7))", "42")
 	port := openSocket(t, doomed, "/port-sessions", harness.Object{"port": 8000, "protocol": "tcp"})
 	if _, greeting, err := port.Read(harness.Context(t)); err != nil || string(greeting) != "hello" {
