@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,7 +45,27 @@ func (m *Machine) Configure(cfg guest.Config) (map[string]string, error) {
 	if err := m.setHostname(cfg.Hostname); err != nil {
 		return nil, fmt.Errorf("set hostname: %w", err)
 	}
-	return m.trust(cfg.TrustedCA)
+	inherited, err := m.trust(cfg.TrustedCA)
+	if err != nil {
+		return nil, err
+	}
+	return inherited, m.publishEnviron(inherited, cfg.Env)
+}
+
+// publishEnviron shows the sandbox's variables, in the form of /proc/PID/environ,
+// to programs that started before it existed: those of a boot snapshot.
+func (m *Machine) publishEnviron(inherited, own map[string]string) error {
+	env := map[string]string{}
+	maps.Copy(env, inherited)
+	maps.Copy(env, own)
+	var environ []byte
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		environ = fmt.Appendf(environ, "%s=%s\x00", name, env[name])
+	}
+	if err := replaceFile(m.state+"environ", environ); err != nil {
+		return fmt.Errorf("publish the environment: %w", err)
+	}
+	return nil
 }
 
 // reseed mixes entropy in and rekeys the generator now. Left alone, it would
