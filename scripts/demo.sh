@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 dir=$(mktemp -d /var/tmp/sandbar-demo.XXXXXX)
-bin/sandbar local --dir "$dir" --api-port 0 --data-port 0 &
+SANDBAR_TEMPLATES=base bin/sandbar local --dir "$dir" --api-port 0 --data-port 0 &
 stack=$!
 stop() {
   kill "$stack" 2>/dev/null || true

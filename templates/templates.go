@@ -1,12 +1,12 @@
 // Package templates embeds the recipes of the built-in templates.
 //
-// Each directory is one template: recipe.yaml lists its Debian packages and its
-// defaults, and setup.sh runs as root in its file system once they are installed.
+// Each directory is one template; README.md describes its files.
 package templates
 
 import "embed"
 
-// Recipes holds NAME/recipe.yaml and NAME/setup.sh for each template.
+// Recipes holds NAME/recipe.yaml, NAME/setup.sh and NAME/files for each template.
+// The patterns leave out what Python and its tools write beside the source.
 //
-//go:embed */recipe.yaml */setup.sh
+//go:embed */recipe.yaml */setup.sh */files/opt/*/*.py */files/opt/*/*.sh
 var Recipes embed.FS

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"testing"
 
 	"sandbar/integration/testnet"
 	"sandbar/internal/image"
@@ -50,10 +51,21 @@ func buildImages() error {
 	if _, err := cache.Kernel(context.Background()); err != nil {
 		return err
 	}
-	for _, name := range image.Builtins() {
-		if _, err := cache.Template(context.Background(), name); err != nil {
+	_, err = cache.Template(context.Background(), "base")
+	return err
+}
+
+// BuildTemplate caches a built-in template other than base, which a stack cannot build from in here.
+func BuildTemplate(t testing.TB, name string) {
+	t.Helper()
+	cache, err := image.Open(os.Stderr)
+	if err == nil {
+		err = testnet.Outside(func() error {
+			_, err := cache.Template(t.Context(), name)
 			return err
-		}
+		})
 	}
-	return nil
+	if err != nil {
+		t.Fatal(err)
+	}
 }

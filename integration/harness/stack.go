@@ -30,7 +30,7 @@ const firstStart = 20 * time.Minute
 type Options struct {
 	// Hosts defaults to one.
 	Hosts int
-	// Env adds "KEY=value" settings.
+	// Env adds "KEY=value" settings. Without SANDBAR_TEMPLATES, the only template is base.
 	Env []string
 	// Dir defaults to a temporary directory, removed if the stack stops cleanly.
 	Dir string
@@ -134,7 +134,7 @@ func (s *Stack) start() error {
 
 	cmd := exec.Command(filepath.Join(bin, "sandbar"), "local", "--dir", s.Dir, "--hosts", strconv.Itoa(s.Hosts),
 		"--api-port", "0", "--data-port", "0", "--aws-proxy", s.Faults.URL)
-	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), Internet.Environ(), s.Env), log, log
+	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), Internet.Environ(), []string{"SANDBAR_TEMPLATES=base"}, s.Env), log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {

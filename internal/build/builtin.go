@@ -2,9 +2,13 @@
 package build
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,29 +18,111 @@ import (
 	"sandbar/internal/store"
 )
 
-// PublishBuiltins makes each built-in template's "latest" a release of this
-// program's recipe that boots the agent at the path guestd. It builds and
-// uploads only what is missing, and reports that to progress. Concurrent calls
-// are safe.
+// baseTemplate is always published.
+const baseTemplate = "base"
+
+// SelectedBuiltins returns "base", and then the other built-in templates that
+// SANDBAR_TEMPLATES lists. Unset, it lists them all.
+func SelectedBuiltins() ([]string, error) {
+	all := image.Builtins()
+	names := []string{baseTemplate}
+	for name := range strings.SplitSeq(cmp.Or(os.Getenv("SANDBAR_TEMPLATES"), strings.Join(all, ",")), ",") {
+		if name = strings.TrimSpace(name); !slices.Contains(all, name) {
+			return nil, fmt.Errorf("SANDBAR_TEMPLATES names %q, but the built-in templates are %s", name, strings.Join(all, ", "))
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+// PublishBuiltins publishes each of SelectedBuiltins, having announced them all.
 func PublishBuiltins(ctx context.Context, table *store.Store, blobs *snapshot.Store, guestd string, progress io.Writer) error {
-	p := builtinPublisher{table: table, blobs: blobs, guestd: guestd, progress: progress}
-	for _, name := range image.Builtins() {
-		if err := p.publish(ctx, name); err != nil {
-			return fmt.Errorf("publish the template %s: %w", name, err)
+	p := Builtins{Table: table, Blobs: blobs, Guestd: guestd, Progress: progress}
+	names, err := SelectedBuiltins()
+	if err != nil {
+		return err
+	}
+	for _, step := range []func(context.Context, string) error{p.Announce, p.Publish} {
+		for _, name := range names {
+			if err := step(ctx, name); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-type builtinPublisher struct {
-	table    *store.Store
-	blobs    *snapshot.Store
-	guestd   string
-	progress io.Writer
+// Builtins publishes built-in templates. Concurrent calls are safe.
+type Builtins struct {
+	Table *store.Store
+	Blobs *snapshot.Store
+	// Guestd is the path of the agent that they boot.
+	Guestd   string
+	Progress io.Writer
 }
 
-func (p builtinPublisher) publish(ctx context.Context, name string) error {
-	source, err := image.SourceDigest(name, p.guestd)
+// Announce makes a template exist with no release, so that a create is told to try again.
+func (p Builtins) Announce(ctx context.Context, name string) error {
+	return p.Table.Update(ctx, func(tx *store.Tx) error {
+		template, err := store.Templates.Find(ctx, tx, store.TemplateKey(sandbox.BuiltinOrg, name))
+		if err == nil && template == nil {
+			store.Templates.Put(tx, &sandbox.Template{Org: sandbox.BuiltinOrg, Name: name, CreatedAt: tx.Now, UpdatedAt: tx.Now})
+		}
+		return err
+	})
+}
+
+// Publish makes a release of this program's recipe the template's "latest",
+// building and uploading only what is missing. A release with a start command
+// is tagged "next" instead, until a host has made its boot snapshot.
+func (p Builtins) Publish(ctx context.Context, name string) error {
+	if err := p.publish(ctx, name); err != nil {
+		return fmt.Errorf("publish the template %s: %w", name, errors.Join(err, p.withdraw(ctx, name)))
+	}
+	return nil
+}
+
+// withdraw undoes Announce, so that nobody waits for what will not come.
+func (p Builtins) withdraw(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	key := store.TemplateKey(sandbox.BuiltinOrg, name)
+	return p.Table.Update(ctx, func(tx *store.Tx) error {
+		template, err := store.Templates.Find(ctx, tx, key)
+		if template != nil && len(template.Tags) == 0 {
+			store.Templates.Delete(tx, key)
+		}
+		return err
+	})
+}
+
+// Await returns once what Publish published is the template's "latest".
+func (p Builtins) Await(ctx context.Context, name string) error {
+	for waited := false; ; waited = true {
+		template, err := store.Templates.Get(ctx, p.Table, store.TemplateKey(sandbox.BuiltinOrg, name), name)
+		switch {
+		case err != nil:
+			return fmt.Errorf("wait for the template %s: %w", name, err)
+		case template.Tags[sandbox.NextTag] == "":
+			if waited {
+				_, _ = fmt.Fprintf(p.Progress, "%s: ready\n", name)
+			}
+			return nil
+		case !waited:
+			_, _ = fmt.Fprintf(p.Progress, "%s: a host is making its boot snapshot\n", name)
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (p Builtins) publish(ctx context.Context, name string) error {
+	source, err := image.SourceDigest(name, p.Guestd)
 	if err != nil {
 		return err
 	}
@@ -45,15 +131,15 @@ func (p builtinPublisher) publish(ctx context.Context, name string) error {
 	if done, err := p.published(ctx, name, source); done || err != nil {
 		return err
 	}
-	cache, err := image.Open(p.progress)
+	cache, err := image.Open(p.Progress)
 	if err != nil {
 		return err
 	}
-	built, err := cache.Bootable(ctx, name, p.guestd)
+	built, err := cache.Bootable(ctx, name, p.Guestd)
 	if err != nil {
 		return err
 	}
-	_, _ = fmt.Fprintf(p.progress, "%s: publishing to S3\n", name)
+	_, _ = fmt.Fprintf(p.Progress, "%s: publishing to S3\n", name)
 	release, err := p.upload(ctx, built)
 	if err != nil {
 		return err
@@ -62,32 +148,33 @@ func (p builtinPublisher) publish(ctx context.Context, name string) error {
 	return p.record(ctx, release)
 }
 
-// published reports whether "latest" is built from source and has all its blobs.
-func (p builtinPublisher) published(ctx context.Context, name, source string) (bool, error) {
-	template, err := store.Templates.Find(ctx, p.table, store.TemplateKey(sandbox.BuiltinOrg, name))
-	if err != nil || template == nil || template.Tags[sandbox.DefaultTag] == "" {
+// published reports whether the newest release is built from source and has all its blobs.
+func (p Builtins) published(ctx context.Context, name, source string) (bool, error) {
+	template, err := store.Templates.Find(ctx, p.Table, store.TemplateKey(sandbox.BuiltinOrg, name))
+	if err != nil || template == nil || len(template.Tags) == 0 {
 		return false, err
 	}
-	release, err := store.Releases.Find(ctx, p.table, store.ReleaseKey(sandbox.BuiltinOrg, name, template.Tags[sandbox.DefaultTag]))
+	digest := cmp.Or(template.Tags[sandbox.NextTag], template.Tags[sandbox.DefaultTag])
+	release, err := store.Releases.Find(ctx, p.Table, store.ReleaseKey(sandbox.BuiltinOrg, name, digest))
 	if err != nil || release == nil || release.SourceDigest != source {
 		return false, err
 	}
 	for _, ref := range release.Image.Blobs() {
-		if present, err := p.blobs.ClaimBlob(ctx, ref); err != nil || !present {
+		if present, err := p.Blobs.ClaimBlob(ctx, ref); err != nil || !present {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-func (p builtinPublisher) upload(ctx context.Context, built image.Bootable) (sandbox.Release, error) {
+func (p Builtins) upload(ctx context.Context, built image.Bootable) (sandbox.Release, error) {
 	template := built.Template
 	release := sandbox.Release{
 		Template: template.Name, KernelVersion: built.Kernel.Release, Packages: template.Packages, BuiltAt: time.Now().UTC(),
 	}
 	var refs []string
 	for _, file := range append([]image.File{built.Kernel.Image, built.Initramfs, built.Kernel.Modules}, template.Layers...) {
-		ref, err := p.blobs.PutBlobDigest(ctx, sandbox.BuiltinOrg, file.Path, strings.TrimPrefix(file.Digest, "sha256:"))
+		ref, err := p.Blobs.PutBlobDigest(ctx, sandbox.BuiltinOrg, file.Path, strings.TrimPrefix(file.Digest, "sha256:"))
 		if err != nil {
 			return sandbox.Release{}, err
 		}
@@ -96,14 +183,14 @@ func (p builtinPublisher) upload(ctx context.Context, built image.Bootable) (san
 	}
 	release.Image = sandbox.Image{
 		Owner: sandbox.BuiltinOrg, Kernel: refs[0], Initramfs: refs[1], Modules: refs[2], Layers: refs[3:],
-		Env: template.Env, User: template.User, Workdir: template.Workdir,
+		Env: template.Env, User: template.User, Workdir: template.Workdir, Start: template.Start, Ready: template.Ready,
 	}.Seal()
 	return release, nil
 }
 
-func (p builtinPublisher) record(ctx context.Context, release sandbox.Release) error {
+func (p Builtins) record(ctx context.Context, release sandbox.Release) error {
 	name, digest := release.Template, release.Image.Digest
-	return p.table.Update(ctx, func(tx *store.Tx) error {
+	return p.Table.Update(ctx, func(tx *store.Tx) error {
 		existing, err := store.Releases.Find(ctx, tx, store.ReleaseKey(sandbox.BuiltinOrg, name, digest))
 		if err != nil {
 			return err
@@ -118,13 +205,15 @@ func (p builtinPublisher) record(ctx context.Context, release sandbox.Release) e
 		if template == nil {
 			template = &sandbox.Template{Org: sandbox.BuiltinOrg, Name: name, CreatedAt: release.BuiltAt}
 		}
-		if template.Tags[sandbox.DefaultTag] == digest {
-			return nil
-		}
 		if template.Tags == nil {
 			template.Tags = map[string]string{}
 		}
-		template.Tags[sandbox.DefaultTag], template.UpdatedAt = digest, release.BuiltAt
+		tag := sandbox.DefaultTag
+		if len(release.Image.Start) > 0 && template.Tags[tag] != digest {
+			tag = sandbox.NextTag
+		}
+		delete(template.Tags, sandbox.NextTag)
+		template.Tags[tag], template.UpdatedAt = digest, release.BuiltAt
 		store.Templates.Put(tx, template)
 		return nil
 	})

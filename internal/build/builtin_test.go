@@ -1,6 +1,7 @@
 package build_test
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 )
 
 func TestPublishBuiltins(t *testing.T) {
+	t.Setenv("SANDBAR_TEMPLATES", "base")
 	ctx, cfg := t.Context(), awstest.Config(t)
 	table, blobs := store.New(cfg, awstest.Name()), snapshot.New(cfg, awstest.Bucket(t, cfg))
 	must := func(err error) {
@@ -64,5 +66,44 @@ func TestPublishBuiltins(t *testing.T) {
 	var progress strings.Builder
 	if again := publish("agent one", &progress); again.Image.Digest != first.Image.Digest || progress.Len() > 0 {
 		t.Errorf("publishing again gave %s and said %q", again.Image.Digest, progress.String())
+	}
+}
+
+func TestSelectedBuiltins(t *testing.T) {
+	for setting, want := range map[string]string{
+		"":                          "base code-interpreter-v1",
+		"base":                      "base",
+		"code-interpreter-v1, base": "base code-interpreter-v1",
+		"base,python":               `SANDBAR_TEMPLATES names "python", but the built-in templates are base, code-interpreter-v1`,
+	} {
+		t.Setenv("SANDBAR_TEMPLATES", setting)
+		names, err := build.SelectedBuiltins()
+		got := strings.Join(names, " ")
+		if err != nil {
+			got = err.Error()
+		}
+		if got != want {
+			t.Errorf("%q gave %q, want %q", setting, got, want)
+		}
+	}
+}
+
+func TestFailedTemplateIsWithdrawn(t *testing.T) {
+	ctx, cfg := t.Context(), awstest.Config(t)
+	table := store.New(cfg, awstest.Name())
+	builtins := build.Builtins{Table: table, Guestd: "/no/guestd", Progress: io.Discard}
+	exists := func() bool {
+		t.Helper()
+		template, err := store.Templates.Find(ctx, table, store.TemplateKey(sandbox.BuiltinOrg, "base"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return template != nil
+	}
+	if err := errors.Join(table.CreateTable(ctx), builtins.Announce(ctx, "base")); err != nil || !exists() {
+		t.Fatalf("the template was not announced (%v)", err)
+	}
+	if err := builtins.Publish(ctx, "base"); !errors.Is(err, os.ErrNotExist) || exists() {
+		t.Errorf("publishing gave %v; want a missing agent, and no template left to wait for", err)
 	}
 }

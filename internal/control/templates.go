@@ -113,6 +113,10 @@ func (s *Service) Resolve(ctx context.Context, org, text string) (*sandbox.Templ
 
 func (s *Service) releaseByTag(ctx context.Context, template *sandbox.Template, tag string) (*sandbox.Release, error) {
 	digest, ok := template.Tags[tag]
+	if !ok && tag == sandbox.DefaultTag && template.Org == sandbox.BuiltinOrg {
+		return nil, sandbox.Errorf(sandbox.CodeUnavailable,
+			"the built-in template %s is still being prepared, which takes a few minutes after the first start; try again", template.Name)
+	}
 	if !ok {
 		return nil, sandbox.Errorf(sandbox.CodeFailedPrecondition, "template %s has no tag %q", template.Name, tag)
 	}

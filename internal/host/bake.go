@@ -21,11 +21,14 @@ const (
 // bootOwner says who pays for a new boot snapshot. Built-in objects are never
 // collected, so tenants must not be able to add one for every shape.
 func (h *Host) bootOwner(s *sandbox.Sandbox) string {
-	usual := sandbox.Shape{VCPU: h.Settings.DefaultVCPU, MemoryMiB: h.Settings.DefaultMemoryMiB, DiskMiB: h.Settings.DefaultDiskMiB}
-	if s.Shape == usual || s.Requested == (sandbox.Shape{}) {
+	if s.Shape == h.defaultShape() || s.Requested == (sandbox.Shape{}) {
 		return s.Image.Owner
 	}
 	return s.Org
+}
+
+func (h *Host) defaultShape() sandbox.Shape {
+	return sandbox.Shape{VCPU: h.Settings.DefaultVCPU, MemoryMiB: h.Settings.DefaultMemoryMiB, DiskMiB: h.Settings.DefaultDiskMiB}
 }
 
 // withBootSnapshot calls use with the manifest of image, booted in shape. One

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 )
@@ -16,6 +17,8 @@ const templateFormat = 1
 var (
 	//go:embed bootstrap.sh
 	bootstrapScript string
+	//go:embed extend.sh
+	extendScript string
 	//go:embed finish.sh
 	finishScript string
 )
@@ -46,8 +49,18 @@ func (c *Cache) Template(ctx context.Context, name string) (Template, error) {
 	if err != nil {
 		return Template{}, err
 	}
-	built, err := c.ensure(ctx, name, recipe.layerInputs(), func(ctx context.Context, out, work string) error {
-		return c.buildTemplate(ctx, name, recipe, out, work)
+	inputs := recipe.layerInputs()
+	var below []File
+	if recipe.From != "" {
+		parent, err := c.Template(ctx, recipe.From)
+		if err != nil {
+			return Template{}, err
+		}
+		// A layer suits only the very bytes that it was built on.
+		below, inputs = parent.Layers, append(inputs, parent.Layers[0].Digest)
+	}
+	built, err := c.ensure(ctx, name, inputs, func(ctx context.Context, out, work string) error {
+		return c.buildLayer(ctx, name, recipe, below, out, work)
 	})
 	if err != nil {
 		return Template{}, err
@@ -55,15 +68,19 @@ func (c *Cache) Template(ctx context.Context, name string) (Template, error) {
 	packages, err := built.text("packages")
 	return Template{
 		Defaults: recipe.Defaults, Name: name,
-		Layers: []File{built.files["layer.erofs"]}, Packages: strings.Fields(packages),
+		Layers: append(below, built.files["layer.erofs"]), Packages: strings.Fields(packages),
 	}, err
 }
 
 func (r recipe) layerInputs() []any {
-	return []any{templateFormat, suite, r.Packages, r.setup, finishScript, dpkgOptions}
+	inputs := []any{templateFormat, suite, r.Packages, r.setup, finishScript, dpkgOptions}
+	if r.parent != nil {
+		inputs = append(inputs, r.parent.layerInputs(), r.files, extendScript)
+	}
+	return inputs
 }
 
-func (c *Cache) buildTemplate(ctx context.Context, name string, r recipe, out, work string) error {
+func (c *Cache) buildLayer(ctx context.Context, name string, r recipe, below []File, out, work string) error {
 	if os.Geteuid() != 0 {
 		return errors.New("installing Debian's packages into a template needs root")
 	}
@@ -75,16 +92,25 @@ func (c *Cache) buildTemplate(ctx context.Context, name string, r recipe, out, w
 	started := time.Now()
 	c.report("%s: building from Debian %s; this happens once and takes a few minutes", name, suite)
 	err := writeFiles(work, map[string]string{
-		"bootstrap.sh": bootstrapScript, "setup.sh": r.setup, "finish.sh": finishScript, "guest.list": guestSources,
+		"bootstrap.sh": bootstrapScript, "extend.sh": extendScript,
+		"setup.sh": r.setup, "finish.sh": finishScript, "guest.list": guestSources,
 		"dpkg.cfg":   strings.Join(dpkgOptions, "\n") + "\n",
 		"build.list": aptSources(c.settings.Mirror, c.settings.SecurityMirror),
 	})
 	if err != nil {
 		return err
 	}
+	script := []string{"bootstrap.sh", suite, strings.Join(r.Packages, ","), out}
+	if len(below) > 0 {
+		script = append([]string{"extend.sh", below[0].Path, out}, r.Packages...)
+		files := filepath.Join(work, "files")
+		_, err := c.openArchive(ctx, filepath.Join(work, "apt"))
+		if err := errors.Join(err, os.Mkdir(files, 0o755), writeFiles(files, r.files)); err != nil {
+			return err
+		}
+	}
 	// In namespaces of its own, a build that is killed leaves no mount and no process.
-	cmd := tool(ctx, "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
-		"sh", "bootstrap.sh", suite, strings.Join(r.Packages, ","), out)
+	cmd := tool(ctx, "unshare", append([]string{"--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh"}, script...)...)
 	cmd.Dir = work
 	log := &installLog{report: func(line string) { c.report("%s: %s", name, line) }}
 	cmd.Stdout, cmd.Stderr = log, log

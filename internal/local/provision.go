@@ -41,7 +41,7 @@ func (s *stack) provision(ctx context.Context, cfg aws.Config, guestd string) (s
 	if err := s.ensureKeys(ctx, auth.New(table)); err != nil {
 		return service, fmt.Errorf("make the first keys: %w", err)
 	}
-	return service, build.PublishBuiltins(ctx, table, snapshot.New(cfg, service.Bucket), guestd, s.Progress)
+	return service, s.publishFirst(ctx, build.Builtins{Table: table, Blobs: snapshot.New(cfg, service.Bucket), Guestd: guestd, Progress: s.Progress})
 }
 
 func createBucket(ctx context.Context, cfg aws.Config, name string) error {

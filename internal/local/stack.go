@@ -49,6 +49,8 @@ type stack struct {
 	environ map[string]string
 	// endpoint is where the components reach AWS.
 	endpoint string
+	// publishLater publishes the templates that the stack is ready without.
+	publishLater func(context.Context)
 }
 
 // Run serves until ctx ends, then suspends every sandbox and stops the hosts.
@@ -181,6 +183,7 @@ func (s *stack) runHosts(ctx context.Context, hosts []*host, front *balancer.Bal
 	err := awaitHosts(ctx, hosts, front)
 	if err == nil && ctx.Err() == nil {
 		if err = s.announce(); err == nil {
+			s.publishLater(ctx)
 			<-ctx.Done()
 			fmt.Fprintln(s.Progress, "Stopping: running sandboxes are being suspended.")
 		}

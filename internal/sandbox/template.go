@@ -14,6 +14,9 @@ const BuiltinOrg = "builtin"
 // DefaultTag is the tag of a template reference that names none.
 const DefaultTag = "latest"
 
+// NextTag marks a built-in release that becomes DefaultTag once a host has made its boot snapshot.
+const NextTag = "next"
+
 // Image is all that a host needs to boot a release of a template. Kernel,
 // Initramfs, Modules and Layers are refs of blobs in S3.
 type Image struct {
