@@ -23,6 +23,7 @@ import (
 
 	"sandbar/internal/api"
 	"sandbar/internal/auth"
+	"sandbar/internal/build"
 	"sandbar/internal/control"
 	"sandbar/internal/dataplane"
 	"sandbar/internal/egress"
@@ -99,16 +100,20 @@ func newHost(ctx context.Context, set settings.Host, cloud aws.Config, url strin
 	if err != nil {
 		return nil, err
 	}
-	files, err := cache.Open(filepath.Join(set.Dir, "cache"), snapshot.New(cloud, set.Bucket), set.CacheMiB<<20)
+	table, objects := store.New(cloud, set.Table), snapshot.New(cloud, set.Bucket)
+	files, err := cache.Open(filepath.Join(set.Dir, "cache"), objects, set.CacheMiB<<20)
 	if err != nil {
 		return nil, err
 	}
 	vault := secrets.New(secretsmanager.NewFromConfig(cloud), set.Name)
+	proxy := egress.New(egress.Config{
+		Open: set.EgressOpen, Deny: set.EgressDeny, Resolver: set.EgressResolver, Secrets: vault, Authority: vault,
+	})
 	return host.New(ctx, host.Config{
-		Settings: set, URL: url, Driver: driver, Store: store.New(cloud, set.Table), Queue: queue.New(cloud), Cache: files,
-		Proxy: egress.New(egress.Config{
-			Open: set.EgressOpen, Deny: set.EgressDeny, Resolver: set.EgressResolver, Secrets: vault, Authority: vault,
-		}),
+		Settings: set, URL: url, Driver: driver, Store: table, Queue: queue.New(cloud), Cache: files, Proxy: proxy,
+		Builder: &build.Builder{
+			Table: table, Objects: objects, Cache: files, Dir: filepath.Join(set.Dir, "builds"), Dial: proxy.DialPublic, AWS: cloud,
+		},
 	})
 }
 

@@ -3,19 +3,11 @@ package host
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
-	"time"
 
-	"sandbar/internal/guest"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/snapshot"
 	"sandbar/internal/store"
-)
-
-const (
-	readyTime     = 10 * time.Minute
-	readyInterval = 500 * time.Millisecond
 )
 
 // bootOwner says who pays for a new boot snapshot. Built-in objects are never
@@ -91,6 +83,10 @@ func (h *Host) bake(ctx context.Context, made *sandbox.BootSnapshot, image sandb
 	if err := m.startServices(ctx); err != nil {
 		return nil, err
 	}
+	return m.publishBoot(ctx, made, damaged)
+}
+
+func (m *machine) publishBoot(ctx context.Context, made *sandbox.BootSnapshot, damaged string) (*sandbox.BootSnapshot, error) {
 	m.flush(ctx)
 	saved, err := m.save(ctx, made.Owner, "", nil)
 	if err != nil {
@@ -98,7 +94,7 @@ func (h *Host) bake(ctx context.Context, made *sandbox.BootSnapshot, image sandb
 	}
 	made.Saved = *saved
 	winner := made
-	err = h.Store.Update(ctx, func(tx *store.Tx) (err error) {
+	err = m.host.Store.Update(ctx, func(tx *store.Tx) (err error) {
 		winner, err = store.BootSnapshots.Find(ctx, tx, store.BootSnapshots.Key(made))
 		if err == nil && (winner == nil || winner.Saved.Manifest == damaged) {
 			winner = made
@@ -107,44 +103,4 @@ func (h *Host) bake(ctx context.Context, made *sandbox.BootSnapshot, image sandb
 		return err
 	})
 	return winner, err
-}
-
-// startServices runs a booted image's start command and waits until it is ready.
-func (m *machine) startServices(ctx context.Context) error {
-	ctx, cancel := m.whileAlive(ctx, readyTime)
-	defer cancel()
-	if len(m.Image.Start) > 0 {
-		started, err := m.client.Start(ctx, guest.ProcessSpec{ID: "template-start", Argv: m.Image.Start})
-		if err == nil {
-			err = m.client.Detach(ctx, started.ID)
-		}
-		if err != nil {
-			return failed("run the template's start command", err)
-		}
-	}
-	for len(m.Image.Ready) > 0 {
-		ready, err := m.succeeds(ctx, m.Image.Ready)
-		if ready {
-			break
-		}
-		if err != nil || !sleep(ctx, readyInterval) {
-			return failed("pass the template's ready command", errors.Join(err, context.Cause(ctx)))
-		}
-	}
-	return nil
-}
-
-func (m *machine) succeeds(ctx context.Context, argv []string) (bool, error) {
-	output, err := m.client.Run(ctx, guest.ProcessSpec{ID: sandbox.NewID("template-ready-"), Argv: argv}, guest.FromStart)
-	if err != nil {
-		return false, err
-	}
-	defer output.Close()
-	for err == nil {
-		_, err = output.Next()
-	}
-	if !errors.Is(err, io.EOF) {
-		return false, err
-	}
-	return output.Exit().Code == 0, nil
 }

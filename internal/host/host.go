@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"sandbar/internal/build"
 	"sandbar/internal/egress"
 	"sandbar/internal/queue"
 	"sandbar/internal/sandbox"
@@ -32,12 +33,13 @@ import (
 type Config struct {
 	Settings settings.Host
 	// URL is where other hosts reach this one.
-	URL    string
-	Driver vmm.Driver
-	Store  *store.Store
-	Queue  *queue.Client
-	Cache  *cache.Cache
-	Proxy  *egress.Service
+	URL     string
+	Driver  vmm.Driver
+	Store   *store.Store
+	Queue   *queue.Client
+	Cache   *cache.Cache
+	Proxy   *egress.Service
+	Builder *build.Builder
 }
 
 // Host implements access.Host.
@@ -58,6 +60,7 @@ type Host struct {
 	closing atomic.Bool
 	health  health
 	changes changes
+	builds  builds
 
 	mu        sync.Mutex
 	residents map[string]*resident
@@ -72,7 +75,7 @@ func New(ctx context.Context, cfg Config) (*Host, error) {
 		residents: map[string]*resident{},
 	}
 	h.lease.stale = make(chan struct{}, 1)
-	h.pools = newPools(h)
+	h.pools, h.builds.bells = newPools(h), map[string]chan struct{}{}
 	bootTime, agentTime := 20*time.Second, 20*time.Second
 	// Emulated starts compete for the cores, and a burst would starve them all.
 	h.starts = make(chan struct{}, 4*runtime.NumCPU())
@@ -90,6 +93,9 @@ func New(ctx context.Context, cfg Config) (*Host, error) {
 		return nil, fmt.Errorf("make the host's directory: %w", err)
 	}
 	if h.id, h.unlock, err = claimDir(cfg.Settings.Dir); err != nil {
+		return nil, err
+	}
+	if err := h.Builder.Reset(); err != nil {
 		return nil, err
 	}
 	h.Proxy.SetFenced(true)
@@ -118,6 +124,7 @@ func (h *Host) Close(ctx context.Context) error {
 	h.closing.Store(true)
 	h.lease.reportSoon()
 	h.ringResidents()
+	h.ringRunningBuilds()
 	for h.room.inUse() > len(h.health.stuckVMs()) || len(h.allResidents()) > 0 {
 		if !sleep(ctx, 50*time.Millisecond) {
 			return fmt.Errorf("suspend the last %d sandboxes: %w", len(h.allResidents()), ctx.Err())
@@ -149,11 +156,14 @@ func (h *Host) answerDoorbells() {
 }
 
 func (h *Host) answer(bell queue.Doorbell) {
-	if bell.Sandbox == "" {
+	switch {
+	case bell.Build != "":
+		h.ringBuild(bell.Build)
+	case bell.Sandbox != "":
+		h.Ring(bell.Sandbox)
+	default:
 		h.lease.reportSoon()
-		return
 	}
-	h.Ring(bell.Sandbox)
 }
 
 // sleep returns false if ctx ends first.

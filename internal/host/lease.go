@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -175,7 +176,7 @@ func (h *Host) ringAssigned() error {
 	for _, id := range assigned {
 		h.Ring(id)
 	}
-	return err
+	return errors.Join(err, h.ringAssignedBuilds())
 }
 
 func (h *Host) releaseLease(ctx context.Context) error {

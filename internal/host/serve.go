@@ -29,7 +29,7 @@ func (m *machine) serve(ctx context.Context, s *sandbox.Sandbox) error {
 
 func (m *machine) applyPolicy(ctx context.Context, s *sandbox.Sandbox) error {
 	rules := egress.Rules{Org: s.Org, Policy: s.Network}
-	if s.Network != nil { // a cap takes nothing from no policy
+	if s.Network != nil && s.Org != sandbox.BuiltinOrg { // a cap takes nothing from no policy
 		org, err := store.Orgs.Get(ctx, m.host.Store, store.OrgKey(s.Org), s.Org)
 		if err != nil {
 			return err

@@ -100,8 +100,11 @@ type Step struct {
 	Force bool `json:"force,omitempty"`
 
 	Argv []string `json:"argv,omitempty"`
-	User string   `json:"user,omitempty"`
-	Vars []Var    `json:"vars,omitempty"`
+	// ImageShell has the base image's SHELL, if it names one, run the last of Argv.
+	ImageShell bool `json:"image_shell,omitempty"`
+
+	User string `json:"user,omitempty"`
+	Vars []Var  `json:"vars,omitempty"`
 	// Path is relative to the working directory. For a copy, a final "/" says that it is a directory.
 	Path string `json:"path,omitempty"`
 

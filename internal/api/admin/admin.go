@@ -28,6 +28,7 @@ func (a *API) Router() *rest.Router {
 	a.addKeys(r)
 	a.addUsage(r)
 	a.addEgress(r)
+	a.addTemplates(r)
 	a.addPools(r)
 	a.addNodes(r)
 	return r

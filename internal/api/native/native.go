@@ -31,7 +31,7 @@ func (a *API) Router() *rest.Router {
 	a.addActions(r)
 	a.addOperations(r)
 	a.addSnapshots(r)
-	a.addTemplates(r)
+	a.AddTemplates(r, func(route rest.Route) rest.Route { return route })
 	a.addNetwork(r)
 	a.addUsage(r)
 	addGuestRoutes(r, a.Data)

@@ -3,7 +3,6 @@ package native
 import (
 	"context"
 	"maps"
-	"net/http"
 	"path"
 	"slices"
 	"time"
@@ -11,13 +10,6 @@ import (
 	"sandbar/internal/api/rest"
 	"sandbar/internal/sandbox"
 )
-
-func (a *API) addTemplates(r *rest.Router) {
-	rest.JSON(r, rest.Route{
-		Method: http.MethodGet, Path: "/v1/templates", ID: "listTemplates", Summary: "List templates, by name", Params: rest.PageParams,
-	}, a.listTemplates)
-	rest.JSON(r, rest.Route{Method: http.MethodGet, Path: "/v1/templates/{name}", ID: "getTemplate", Summary: "Get a template"}, a.getTemplate)
-}
 
 type templateInfo struct {
 	Name        string            `json:"name"`
@@ -67,6 +59,10 @@ func (a *API) getTemplate(c *rest.Call, _ *rest.None) (*templateInfo, error) {
 	if err != nil {
 		return nil, err
 	}
+	return a.renderTemplate(c, template)
+}
+
+func (a *API) renderTemplate(c *rest.Call, template *sandbox.Template) (*templateInfo, error) {
 	views, err := a.renderTemplates(c.Context(), c.Principal.Org, template)
 	if err != nil {
 		return nil, err

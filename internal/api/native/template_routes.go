@@ -1,0 +1,154 @@
+package native
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+// AddTemplates adds the routes of templates and their builds, each as adapt
+// changes it. The operator API serves the same ones.
+func (a *API) AddTemplates(r *rest.Router, adapt func(rest.Route) rest.Route) {
+	const (
+		template = "/v1/templates/{name}"
+		build    = template + "/builds/{job_id}"
+		release  = template + "/releases/{release}"
+		tag      = template + "/tags/{tag}"
+	)
+	route := func(method, path string, status int, id, summary string, params ...rest.Param) rest.Route {
+		return adapt(rest.Route{Method: method, Path: path, Status: status, ID: id, Summary: summary, Params: params})
+	}
+	rest.JSON(r, route(http.MethodGet, "/v1/templates", 0, "listTemplates", "List templates, by name", rest.PageParams...), a.listTemplates)
+	rest.JSON(r, route(http.MethodPost, "/v1/templates", http.StatusCreated, "createTemplate", "Create a template with no release"), a.createTemplate)
+	rest.JSON(r, route(http.MethodGet, template, 0, "getTemplate", "Get a template"), a.getTemplate)
+	rest.JSON(r, route(http.MethodPatch, template, 0, "updateTemplate", "Change a template's description or defaults"), a.updateTemplate)
+	rest.JSON(r, route(http.MethodDelete, template, http.StatusAccepted, "deleteTemplate", "Delete a template and its releases"), a.deleteTemplate)
+	rest.JSON(r, route(http.MethodGet, release, 0, "getTemplateRelease", "Get a release, by tag or digest"), a.getRelease)
+	rest.JSON(r, route(http.MethodDelete, release, http.StatusNoContent, "retireTemplateRelease", "Retire a release and remove its tags"), a.retireRelease)
+	rest.JSON(r, route(http.MethodPut, tag, 0, "setTemplateTag", "Point a tag at a release"), a.setTag)
+	rest.JSON(r, route(http.MethodDelete, tag, http.StatusNoContent, "deleteTemplateTag", "Remove a tag"), a.deleteTag)
+
+	rest.JSON(r, route(http.MethodPost, "/v1/build-contexts/{hash}", 0, "createBuildContext", "Get a URL to upload a build context to"), a.createContext)
+	rest.JSON(r, route(http.MethodPost, template+"/builds", http.StatusAccepted, "createTemplateBuild", "Build a release"), a.createBuild)
+	rest.JSON(r, route(http.MethodGet, build, 0, "getTemplateBuild", "Get a build"), a.getBuild)
+	rest.JSON(r, route(http.MethodPost, build+":cancel", 0, "cancelTemplateBuild", "Cancel a build"), a.cancelBuild)
+	rest.JSON(r, route(http.MethodGet, build+"/logs", 0, "getTemplateBuildLogs", "Read a build's log",
+		rest.Param{Name: "offset", Type: "integer", Doc: "How many lines to skip."}), a.getBuildLog)
+}
+
+type updateTemplateRequest struct {
+	Description   *string        `json:"description,omitempty"`
+	NetworkPolicy map[string]any `json:"network_policy,omitempty" doc:"The default of its sandboxes."`
+	AutoLifecycle *autoLifecycle `json:"default_auto_lifecycle,omitempty"`
+}
+
+type createTemplateRequest struct {
+	Name          string         `json:"name"`
+	Description   *string        `json:"description,omitempty"`
+	NetworkPolicy map[string]any `json:"network_policy,omitempty" doc:"The default of its sandboxes."`
+	AutoLifecycle *autoLifecycle `json:"default_auto_lifecycle,omitempty"`
+}
+
+func (in updateTemplateRequest) change() (change control.TemplateChange, err error) {
+	if change.Description = in.Description; in.NetworkPolicy != nil {
+		change.Network = new(networkSpec(in.NetworkPolicy, nil))
+	}
+	change.Idle, err = in.AutoLifecycle.compile("default_auto_lifecycle")
+	return change, err
+}
+
+func (a *API) createTemplate(c *rest.Call, in *createTemplateRequest) (*templateInfo, error) {
+	change, err := updateTemplateRequest{in.Description, in.NetworkPolicy, in.AutoLifecycle}.change()
+	if err != nil {
+		return nil, err
+	}
+	template, err := a.Control.CreateTemplate(c.Context(), controlRequest(c, in), in.Name, change)
+	if err != nil {
+		return nil, err
+	}
+	return a.renderTemplate(c, template)
+}
+
+func (a *API) updateTemplate(c *rest.Call, in *updateTemplateRequest) (*templateInfo, error) {
+	change, err := in.change()
+	if err != nil {
+		return nil, err
+	}
+	template, err := a.Control.UpdateTemplate(c.Context(), c.Principal.Org, c.Param("name"), change)
+	if err != nil {
+		return nil, err
+	}
+	return a.renderTemplate(c, template)
+}
+
+type deletedTemplate struct {
+	Name string `json:"template_name"`
+}
+
+func (a *API) deleteTemplate(c *rest.Call, _ *rest.None) (deletedTemplate, error) {
+	return deletedTemplate{c.Param("name")}, a.Control.DeleteTemplate(c.Context(), c.Principal.Org, c.Param("name"))
+}
+
+// releaseReference joins the path's template with a tag or a digest.
+func releaseReference(c *rest.Call, release string) string {
+	if strings.Contains(release, ":") {
+		return c.Param("name") + "@" + release
+	}
+	return c.Param("name") + ":" + release
+}
+
+type releaseInfo struct {
+	Reference    string            `json:"reference"`
+	ContentHash  string            `json:"content_hash"`
+	SourceDigest string            `json:"source_digest" doc:"Of the image's manifest, or of the parent release."`
+	Kernel       string            `json:"kernel"`
+	Packages     []string          `json:"packages" doc:"What dpkg or apk has installed, as name=version."`
+	Layers       int               `json:"layers"`
+	Env          map[string]string `json:"env,omitempty"`
+	User         string            `json:"user,omitempty"`
+	Workdir      string            `json:"workdir,omitempty"`
+	Start        []string          `json:"start_command,omitempty"`
+	Ready        []string          `json:"ready_command,omitempty"`
+	BuiltAt      time.Time         `json:"built_at"`
+}
+
+func renderRelease(release *sandbox.Release) *releaseInfo {
+	image := release.Image
+	return &releaseInfo{
+		Reference: release.Template + "@" + image.Digest, ContentHash: image.Digest, SourceDigest: release.SourceDigest,
+		Kernel: release.KernelVersion, Packages: append([]string{}, release.Packages...), Layers: len(image.Layers),
+		Env: image.Env, User: image.User, Workdir: image.Workdir, Start: image.Start, Ready: image.Ready, BuiltAt: release.BuiltAt,
+	}
+}
+
+func (a *API) getRelease(c *rest.Call, _ *rest.None) (*releaseInfo, error) {
+	_, release, err := a.Control.Resolve(c.Context(), c.Principal.Org, releaseReference(c, c.Param("release")))
+	if err != nil {
+		return nil, err
+	}
+	return renderRelease(release), nil
+}
+
+func (a *API) retireRelease(c *rest.Call, _ *rest.None) (rest.None, error) {
+	return rest.None{}, a.Control.RetireRelease(c.Context(), c.Principal.Org, releaseReference(c, c.Param("release")))
+}
+
+type setTagRequest struct {
+	Release string `json:"release" doc:"A digest, which may be cut to 12 digits, or another tag."`
+}
+
+func (a *API) setTag(c *rest.Call, in *setTagRequest) (*releaseInfo, error) {
+	release, err := a.Control.TagRelease(c.Context(), c.Principal.Org, releaseReference(c, in.Release), []string{c.Param("tag")})
+	if err != nil {
+		return nil, err
+	}
+	return renderRelease(release), nil
+}
+
+func (a *API) deleteTag(c *rest.Call, _ *rest.None) (rest.None, error) {
+	return rest.None{}, a.Control.DeleteTags(c.Context(), c.Principal.Org, c.Param("name"), []string{c.Param("tag")})
+}

@@ -1,0 +1,131 @@
+package fstree
+
+import (
+	"archive/tar"
+	"bytes"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+	"time"
+)
+
+// maxLinksFollowed is Linux's own limit.
+const maxLinksFollowed = 40
+
+// Entry is a node and the name that it is copied under.
+type Entry struct {
+	Name string
+	Node *Node
+}
+
+// NewFile returns a file with the mode 0644.
+func NewFile(content []byte) *Node {
+	return &Node{
+		mode: 0o644, modified: time.Now(), size: int64(len(content)),
+		open: func() (io.Reader, error) { return bytes.NewReader(content), nil },
+	}
+}
+
+// Glob returns what a path or pattern matches, with links followed inside the
+// tree. If deep is set, "**" matches any number of directories.
+func (n *Node) Glob(pattern string, deep bool) (found []Entry, err error) {
+	if _, err := path.Match(pattern, ""); err != nil {
+		return nil, refuse("%.200q is not a valid pattern", pattern)
+	}
+	var walk func(at string, rest []string)
+	walk = func(at string, rest []string) {
+		node := n.follow(at)
+		switch {
+		case node == nil:
+		case len(rest) == 0 || rest[0] == "":
+			found = append(found, Entry{path.Base(at), node})
+		case node.children[rest[0]] != nil:
+			walk(path.Join(at, rest[0]), rest[1:])
+		case deep && rest[0] == "**":
+			walk(at, rest[1:])
+			for name, child := range node.sorted() {
+				if child.IsDir() && len(rest) > 1 {
+					walk(path.Join(at, name), rest)
+				}
+			}
+		default:
+			for name := range node.sorted() {
+				if matched, _ := path.Match(rest[0], name); matched {
+					walk(path.Join(at, name), rest[1:])
+				}
+			}
+		}
+	}
+	walk("/", strings.Split(path.Join("/", pattern)[1:], "/"))
+	return found, nil
+}
+
+// follow resolves a clean, absolute name with n as the root, or returns nil.
+func (n *Node) follow(name string) *Node {
+	for range maxLinksFollowed {
+		node, at, rest := n, "/", name[1:]
+		for rest != "" && node.target == "" {
+			var next string
+			next, rest, _ = strings.Cut(rest, "/")
+			if node, at = node.children[next], path.Join(at, next); node == nil {
+				return nil
+			}
+		}
+		switch {
+		case node.target == "":
+			return node
+		case path.IsAbs(node.target):
+			name = path.Join(node.target, rest)
+		default:
+			name = path.Join(path.Dir(at), node.target, rest)
+		}
+	}
+	return nil
+}
+
+// TarOptions modify WriteTar.
+type TarOptions struct {
+	// Mode, if set, replaces every entry's.
+	Mode *fs.FileMode
+	// NoTimes makes the tar a fingerprint of names, modes and content.
+	NoTimes bool
+}
+
+// WriteTar writes each file under its name, and the content of each directory.
+// It leaves out owners, devices and pipes.
+func WriteTar(w io.Writer, entries []Entry, options TarOptions) error {
+	archive := tar.NewWriter(w)
+	for _, entry := range entries {
+		if entry.Node.IsDir() {
+			entry.Name = "."
+		}
+		if err := options.write(archive, entry.Name, entry.Node); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
+}
+
+func (o TarOptions) write(archive *tar.Writer, name string, node *Node) error {
+	kind, copied := map[fs.FileMode]byte{0: tar.TypeReg, fs.ModeDir: tar.TypeDir, fs.ModeSymlink: tar.TypeSymlink}[node.mode.Type()]
+	if !copied {
+		return nil
+	}
+	header := &tar.Header{Typeflag: kind, Name: name, Linkname: node.target, Size: node.size, Mode: int64(node.mode.Perm())}
+	if o.Mode != nil {
+		header.Mode = int64(*o.Mode)
+	}
+	if !o.NoTimes {
+		header.ModTime = node.modified
+	}
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	for childName, child := range node.sorted() {
+		if err := o.write(archive, path.Join(name, childName), child); err != nil {
+			return err
+		}
+	}
+	return node.copyTo(archive)
+}

@@ -1,0 +1,80 @@
+// Package fstree holds a file tree in memory, with its files' content in one
+// spool file. It turns tars into EROFS layers and into the tars of COPY steps.
+// No name from an archive ever reaches the host's file system.
+package fstree
+
+import (
+	"io"
+	"io/fs"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Node is a file or directory. Hard links are one Node under several names.
+type Node struct {
+	mode     fs.FileMode
+	uid, gid int
+	modified time.Time
+	xattrs   map[string]string
+
+	size     int64
+	open     func() (io.Reader, error)
+	target   string
+	device   uint32
+	children map[string]*Node
+	// opaque hides the directories of the same name in lower layers.
+	opaque bool
+}
+
+// NewDir returns an empty directory that root owns.
+func NewDir() *Node {
+	return &Node{mode: fs.ModeDir | 0o755, modified: time.Unix(0, 0), children: map[string]*Node{}}
+}
+
+// IsDir says whether the node is a directory.
+func (n *Node) IsDir() bool { return n.mode.IsDir() }
+
+const charDevice = fs.ModeDevice | fs.ModeCharDevice
+
+// A whiteout is the character device 0:0, as overlayfs has it.
+func newWhiteout() *Node { return &Node{mode: charDevice, modified: time.Unix(0, 0)} }
+
+func (n *Node) isWhiteout() bool { return n.mode.Type() == charDevice && n.device == 0 }
+
+// sorted gives a directory's entries by name, so that equal trees are written alike.
+func (n *Node) sorted() iter.Seq2[string, *Node] {
+	return func(yield func(string, *Node) bool) {
+		for _, name := range slices.Sorted(maps.Keys(n.children)) {
+			if !yield(name, n.children[name]) {
+				return
+			}
+		}
+	}
+}
+
+// Merge returns the one layer that does what upper does over lower. It reuses both.
+func Merge(lower, upper *Node) *Node {
+	if lower == nil || !upper.IsDir() || upper.opaque {
+		return upper
+	}
+	if !lower.IsDir() {
+		upper.opaque = true // lower hid whatever is below it
+		return upper
+	}
+	for name, child := range upper.children {
+		lower.children[name] = Merge(lower.children[name], child)
+	}
+	upper.children, upper.opaque = lower.children, lower.opaque
+	return upper
+}
+
+// DropWhiteouts suits a directory that has nothing below it. There overlayfs
+// would list a whiteout as an entry that cannot be opened.
+func (n *Node) DropWhiteouts() {
+	maps.DeleteFunc(n.children, func(_ string, child *Node) bool { return child.isWhiteout() })
+	for _, child := range n.children {
+		child.DropWhiteouts()
+	}
+}

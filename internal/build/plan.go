@@ -1,0 +1,226 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/shell"
+
+	"sandbar/internal/build/fstree"
+	"sandbar/internal/guest"
+	"sandbar/internal/sandbox"
+)
+
+// defaultPath is what the agent gives a process whose image sets no PATH.
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// action is a step with its variables replaced.
+type action struct {
+	name, text string
+	// key is a digest of the base and of all that the steps so far do to the disk.
+	key   string
+	force bool
+	// do is nil for a step that changes only what later steps inherit.
+	do func(context.Context, *guest.Client) error
+}
+
+// planner works out every step before any runs, since the cache is searched from the last.
+type planner struct {
+	*job
+	image *sandbox.Image
+	args  map[string]string
+	// contexts are the uploads that have been read, by hash.
+	contexts map[string]*fstree.Node
+	spool    *fstree.Spool
+}
+
+// plan also leaves the release with the environment, user and directory of the last step.
+func (j *job) plan(ctx context.Context, spool *fstree.Spool) ([]action, error) {
+	p := planner{j, &j.release.Image, map[string]string{}, map[string]*fstree.Node{}, spool}
+	if p.image.Env == nil {
+		p.image.Env = map[string]string{}
+	}
+	// An intercepting policy puts its authority on the disk.
+	key := cacheKey("steps", p.image.Layers, j.Shape.DiskMiB, j.Recipe.Network.NeedsAuthority())
+	force := j.Recipe.Force
+	var actions []action
+	for i, step := range j.Recipe.Steps {
+		force = force || step.Force
+		next := action{name: j.Recipe.StepName(i), text: describe(step), force: force}
+		j.log.begin(next.name)
+		var inputs any
+		err := p.expandFields(&step)
+		if err == nil {
+			inputs, err = p.prepare(ctx, step, &next)
+		}
+		if err != nil {
+			return nil, explain(err, "%.200s", next.text)
+		}
+		if next.do != nil {
+			key = cacheKey(key, step.Kind, inputs)
+		}
+		next.key = key
+		actions = append(actions, next)
+	}
+	return actions, sandbox.CheckEnv("the template's environment", p.image.Env)
+}
+
+// describe leaves out values, which a dialect that wants them shown puts in Text.
+func describe(step sandbox.Step) string {
+	var words []string
+	switch step.Kind {
+	case sandbox.StepRun:
+		if words = step.Argv; len(words) == 3 && words[1] == "-c" {
+			words = words[2:]
+		}
+	case sandbox.StepUser:
+		words = []string{step.User}
+	case sandbox.StepCopy, sandbox.StepWorkdir:
+		words = append(slices.Clone(step.Sources), step.Path)
+	case sandbox.StepEnv, sandbox.StepArg:
+		for _, each := range step.Vars {
+			words = append(words, each.Name)
+		}
+	}
+	return cmp.Or(step.Text, strings.ToUpper(string(step.Kind))+" "+strings.Join(words, " "))
+}
+
+// prepare sets next.do if the step needs the VM, and returns all that its result depends on.
+func (p planner) prepare(ctx context.Context, step sandbox.Step, next *action) (inputs any, err error) {
+	switch step.Kind {
+	case sandbox.StepEnv, sandbox.StepArg:
+		return nil, p.setVariables(step)
+	case sandbox.StepUser:
+		p.image.User = step.User
+		return nil, nil
+	case sandbox.StepWorkdir:
+		dir, as := p.abs(step.Path), guest.As{User: p.image.User, Root: true}
+		p.image.Workdir = dir
+		next.do = func(ctx context.Context, client *guest.Client) error {
+			_, _, err := client.Mkdir(ctx, as, dir, true)
+			return guestFailure(err)
+		}
+		return []any{dir, as}, nil
+	case sandbox.StepRun:
+		spec := guest.ProcessSpec{Argv: step.Argv, Cwd: p.image.Workdir, User: cmp.Or(step.User, p.image.User), Env: p.variables()}
+		if step.ImageShell && len(p.shell) > 0 {
+			spec.Argv = append(slices.Clone(p.shell), step.Argv[len(step.Argv)-1])
+		}
+		next.do = func(ctx context.Context, client *guest.Client) error { return p.runCommand(ctx, client, spec) }
+		return spec, nil
+	}
+	copying, err := p.planCopy(ctx, step)
+	next.do = copying.do
+	return copying, err
+}
+
+func (p planner) abs(name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", p.image.Workdir, name)
+}
+
+// variables are what a step sees. As in Docker, ENV wins over ARG.
+func (p planner) variables() map[string]string {
+	all := map[string]string{"PATH": defaultPath}
+	maps.Copy(all, p.args)
+	maps.Copy(all, p.image.Env)
+	return all
+}
+
+func (p planner) setVariables(step sandbox.Step) (err error) {
+	into, seen := p.image.Env, p.variables()
+	if step.Kind == sandbox.StepArg {
+		into = p.args
+	}
+	for _, each := range step.Vars {
+		// The values of one ENV instruction do not see each other.
+		if step.Kind == sandbox.StepArg || step.Expand == sandbox.ExpandVars {
+			seen = p.variables()
+		}
+		if !each.Literal {
+			if each.Value, err = expand(step.Expand, each.Value, seen); err != nil {
+				return err
+			}
+		}
+		into[each.Name] = each.Value
+		// At every value, or a few that double each other would fill the host's memory.
+		if err := sandbox.CheckEnv("the environment", into); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p planner) expandFields(step *sandbox.Step) (err error) {
+	step.Sources = slices.Clone(step.Sources)
+	fields := []*string{&step.User, &step.Path, &step.Owner, &step.Mode}
+	for i := range step.Sources {
+		fields = append(fields, &step.Sources[i])
+	}
+	seen := p.variables()
+	for _, field := range fields {
+		if *field, err = expand(step.Expand, *field, seen); err != nil {
+			return err
+		}
+	}
+	if step.ExpandContent {
+		lexer := shell.NewLex('\\')
+		lexer.SkipProcessQuotes = true
+		content, err := substitute(lexer, string(step.Content), seen)
+		step.Content = []byte(content)
+		return err
+	}
+	return nil
+}
+
+func expand(how sandbox.Expansion, word string, variables map[string]string) (string, error) {
+	var lexer *shell.Lex
+	switch how {
+	case sandbox.ExpandNothing:
+		return word, nil
+	case sandbox.ExpandVars:
+		lexer = shell.NewLex(0)
+		lexer.SkipProcessQuotes = true
+	case sandbox.ExpandBacktick:
+		lexer = shell.NewLex('`')
+	default:
+		lexer = shell.NewLex('\\')
+	}
+	return substitute(lexer, word, variables)
+}
+
+// maxSubstitutedBytes bounds the values that go into one word.
+const maxSubstitutedBytes = 1 << 20
+
+func substitute(lexer *shell.Lex, word string, variables map[string]string) (string, error) {
+	source := &meteredVariables{values: variables}
+	expanded, _, err := lexer.ProcessWord(word, source)
+	switch {
+	case err != nil:
+		return "", failf("%.300v", err)
+	case source.given > maxSubstitutedBytes:
+		return "", failf("its variables come to more than %d bytes", maxSubstitutedBytes)
+	}
+	return expanded, nil
+}
+
+type meteredVariables struct {
+	values map[string]string
+	given  int
+}
+
+func (m *meteredVariables) Keys() []string { return slices.Sorted(maps.Keys(m.values)) }
+
+func (m *meteredVariables) Get(name string) (string, bool) {
+	value, ok := m.values[name]
+	if m.given += len(value); m.given > maxSubstitutedBytes {
+		return "", false
+	}
+	return value, ok
+}

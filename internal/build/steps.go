@@ -1,0 +1,214 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"sandbar/internal/build/fstree"
+	"sandbar/internal/guest"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
+)
+
+// runSteps adds one layer with all that the steps wrote. They run in one VM,
+// whose disk is cached after each, so that a later build can boot where it differs.
+func (j *job) runSteps(ctx context.Context) error {
+	spool, err := fstree.NewSpool(j.dir, fstree.DefaultLimits)
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	actions, err := j.plan(ctx, spool)
+	if err != nil {
+		return err
+	}
+	changes := slices.DeleteFunc(slices.Clone(actions), func(each action) bool { return each.do == nil })
+	if len(changes) == 0 {
+		j.logSkipped(actions)
+		return nil
+	}
+	last := changes[len(changes)-1]
+	key := cacheKey("layer of steps", last.key)
+	var layer *store.CachedWork
+	if !last.force {
+		if layer, err = j.recallLayer(ctx, key); err != nil {
+			return err
+		}
+	}
+	if layer != nil {
+		j.logSkipped(actions)
+	} else if layer, err = j.execute(ctx, actions, key); err != nil {
+		return err
+	}
+	image := &j.release.Image
+	image.Layers = append(image.Layers[:min(len(image.Layers), guest.MaxLayers-1)], layer.Ref)
+	j.release.Bytes += layer.Bytes
+	return nil
+}
+
+func (j *job) logSkipped(actions []action) {
+	for _, each := range actions {
+		if j.log.begin(each.name); each.do == nil {
+			j.log.infof("%s", each.text)
+		} else {
+			j.log.infof("%s (cached)", each.text)
+		}
+	}
+}
+
+// execute runs the actions after the last whose disk is cached, and saves the layer under key.
+func (j *job) execute(ctx context.Context, actions []action, key string) (layer *store.CachedWork, err error) {
+	disk, done, err := j.lastCachedDisk(ctx, actions)
+	if err != nil {
+		return nil, err
+	}
+	j.logSkipped(actions[:done])
+	j.log.begin(actions[min(done, len(actions)-1)].name)
+	// Each step brings its own user and environment.
+	base := j.release.Image
+	base.Env, base.User, base.Workdir = nil, "", ""
+	err = j.withVM(ctx, base, disk, func(ctx context.Context, vm VM) error {
+		for _, each := range actions[done:] {
+			if err := j.perform(ctx, vm, each); err != nil {
+				return err
+			}
+		}
+		j.log.begin(sandbox.PhaseFinalize)
+		j.log.infof("saving what the steps wrote")
+		layer, err = j.export(ctx, vm.Guest(), key)
+		return err
+	})
+	return layer, err
+}
+
+func (j *job) lastCachedDisk(ctx context.Context, actions []action) (manifest string, done int, _ error) {
+	for i, each := range slices.Backward(actions) {
+		if each.do == nil || each.force {
+			continue
+		}
+		cached, err := j.recall(ctx, each.key)
+		if err != nil {
+			return "", 0, err
+		}
+		if cached != nil {
+			return cached.Ref, i + 1, nil
+		}
+	}
+	return "", 0, nil
+}
+
+func (j *job) perform(ctx context.Context, vm VM, step action) error {
+	j.log.begin(step.name)
+	j.log.infof("%s", step.text)
+	if step.do == nil {
+		return nil
+	}
+	began := time.Now()
+	if err := step.do(ctx, vm.Guest()); err != nil {
+		return explain(err, "%.200s", step.text)
+	}
+	// Built-in objects are never collected, so none is made that is only a cache.
+	if j.Org != sandbox.BuiltinOrg {
+		saved, err := vm.SaveDisk(ctx)
+		if err != nil {
+			return err
+		}
+		if _, err := j.remember(ctx, step.key, saved.Manifest, saved.Bytes); err != nil {
+			return err
+		}
+	}
+	j.log.infof("done in %s", since(began))
+	return nil
+}
+
+// guestFailure shows the user what their own guest said.
+func guestFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failf("%.500v", err)
+}
+
+func (j *job) runCommand(ctx context.Context, client *guest.Client, spec guest.ProcessSpec) error {
+	spec.ID = sandbox.NewID("build-")
+	output, err := client.Run(ctx, spec, guest.FromStart)
+	if err != nil {
+		return guestFailure(err)
+	}
+	exit, err := j.logOutput(output)
+	if err != nil {
+		return guestFailure(err)
+	}
+	// As in a container, nothing that a step started outlives it.
+	if err := client.Signal(ctx, spec.ID, guest.SIGKILL); err != nil && !errors.Is(err, guest.ErrExited) {
+		return guestFailure(err)
+	}
+	switch {
+	case exit.Signal == guest.SIGKILL:
+		return failf("it was killed, perhaps for lack of memory; the build has %d MiB", j.Shape.MemoryMiB)
+	case exit.Code != 0:
+		return failf("exit code %d", exit.Code)
+	}
+	return nil
+}
+
+func (j *job) logOutput(output *guest.Output) (guest.Exit, error) {
+	defer output.Close()
+	stdout, stderr := &lines{log: j.log}, &lines{log: j.log}
+	defer stderr.end()
+	defer stdout.end()
+	for {
+		chunk, err := output.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return output.Exit(), nil
+		case err != nil:
+			return guest.Exit{}, err
+		case chunk.Stream == guest.Stderr:
+			stderr.write(chunk.Data)
+		default:
+			stdout.write(chunk.Data)
+		}
+	}
+}
+
+// export saves the guest's changes as a layer. If the base has no room for
+// another, the result stands for its top layer too.
+func (j *job) export(ctx context.Context, client *guest.Client, key string) (*store.CachedWork, error) {
+	spool, err := fstree.NewSpool(j.dir, fstree.DefaultLimits)
+	if err != nil {
+		return nil, err
+	}
+	defer spool.Close()
+	stream, err := client.ExportLayer(ctx)
+	if err != nil {
+		return nil, guestFailure(err)
+	}
+	defer stream.Close()
+	tree, err := spool.ReadLayer(ctx, stream)
+	if err != nil {
+		return nil, explain(err, "what the steps wrote")
+	}
+	if layers := j.release.Image.Layers; len(layers) == guest.MaxLayers {
+		top, err := j.Cache.Blob(ctx, layers[len(layers)-1])
+		if err != nil {
+			return nil, err
+		}
+		defer top.Release()
+		file, err := os.Open(top.Path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		lower, err := fstree.ReadEROFS(file)
+		if err != nil {
+			return nil, err
+		}
+		tree = fstree.Merge(lower, tree)
+	}
+	return j.saveLayer(ctx, key, tree)
+}

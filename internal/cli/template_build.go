@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"sandbar/internal/build/dockerfile"
+	"sandbar/internal/client"
+)
+
+const cancelBuildTimeout = 10 * time.Second
+
+type buildOptions struct {
+	recipe             client.Recipe
+	file, registryUser string
+	args, tags         []string
+	memoryMiB, diskMiB int64
+}
+
+func newTemplateBuild() *cobra.Command {
+	var o buildOptions
+	cmd := templateCommand("build NAME[:TAG] [DIR]", "Build a template from DIR's Dockerfile, or from an image", cobra.RangeArgs(1, 2), o.run)
+	cmd.Example = `  sandbar template build myapp .
+  sandbar template build py --image python:3.12-slim
+  sandbar template build web --start 'python3 -m http.server' --ready 'curl -fs localhost:8000'`
+	flags := cmd.Flags()
+	flags.StringVarP(&o.file, "file", "f", "", "the Dockerfile (default DIR/Dockerfile)")
+	flags.StringVar(&o.recipe.Origin.Image.Reference, "image", "", "take this OCI image as it is, with no Dockerfile")
+	flags.StringArrayVar(&o.args, "build-arg", nil, "set an ARG, as NAME=VALUE, or as NAME to take it from the environment")
+	flags.StringArrayVarP(&o.tags, "tag", "t", nil, "move this tag to the release (default latest)")
+	flags.StringVar(&o.recipe.Start, "start", "", "a command that is already running in every sandbox (default the Dockerfile's CMD)")
+	flags.StringVar(&o.recipe.Ready, "ready", "", "a command that exits with 0 once that is up (default the Dockerfile's HEALTHCHECK)")
+	flags.StringVar(&o.recipe.ReadyTimeout, "ready-timeout", "", "how long the ready command may take to pass (default 10m)")
+	flags.StringVar(&o.recipe.Timeout, "timeout", "", "how long the build may take (default 1h)")
+	flags.BoolVar(&o.recipe.NoCache, "no-cache", false, "run every step again")
+	flags.StringSliceVar(&o.recipe.EgressProfiles, "egress", nil, "let the steps reach only these profiles, such as pypi,debian")
+	flags.StringVar(&o.registryUser, "registry-user", "", "log in to the image's registry, with the password on standard input")
+	flags.IntVar(&o.recipe.Config.VCPU, "vcpu", 0, "vCPUs of the build, and by default of its sandboxes")
+	flags.Int64Var(&o.memoryMiB, "memory", 0, "their memory in MiB")
+	flags.Int64Var(&o.diskMiB, "disk", 0, "their disk in MiB")
+	return cmd
+}
+
+func (o *buildOptions) run(cmd *cobra.Command, c *client.Client, args []string) error {
+	o.recipe.Config.MemoryBytes, o.recipe.Config.DiskBytes = o.memoryMiB<<20, o.diskMiB<<20
+	if o.registryUser != "" {
+		password, err := io.ReadAll(cmd.InOrStdin())
+		if err != nil {
+			return fmt.Errorf("read the registry's password: %w", err)
+		}
+		o.recipe.Login = &client.RegistryLogin{Username: o.registryUser, Password: strings.TrimRight(string(password), "\r\n")}
+	}
+	if o.recipe.Origin.Image.Reference == "" {
+		if err := o.useDockerfile(cmd, c, append(args, ".")[1]); err != nil {
+			return err
+		}
+	} else if len(args) > 1 || o.file != "" || len(o.args) > 0 {
+		return usageError(cmd, errors.New("--image takes no DIR, --file or --build-arg"))
+	}
+	build, err := c.StartBuild(cmd.Context(), args[0], o.recipe, o.tags)
+	if err != nil {
+		return err
+	}
+	return followBuild(cmd, c, build)
+}
+
+// useDockerfile finds the Dockerfile's faults before anything is uploaded.
+func (o *buildOptions) useDockerfile(cmd *cobra.Command, c *client.Client, dir string) (err error) {
+	file, origin := cmp.Or(o.file, filepath.Join(dir, "Dockerfile")), &o.recipe.Origin.Dockerfile
+	if origin.Content, err = readText(file); err != nil {
+		return advisedError{err, "Name the directory that holds the Dockerfile, or give --file or --image."}
+	}
+	origin.Args = map[string]string{}
+	for _, arg := range o.args {
+		name, value, given := strings.Cut(arg, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if given {
+			origin.Args[name] = value
+		}
+	}
+	parsed, err := dockerfile.Parse(origin.Content, origin.Args, "pending")
+	if err != nil || len(parsed.Contexts()) == 0 {
+		return err
+	}
+	o.recipe.Context, err = uploadContext(cmd, c, dir, file)
+	return err
+}
+
+func followBuild(cmd *cobra.Command, c *client.Client, started client.Build) error {
+	cmd.PrintErrln("Build", started.ID)
+	build, err := c.FollowBuild(cmd.Context(), started, func(entry client.LogEntry) {
+		switch entry.Level {
+		case "output":
+			cmd.PrintErrln("    " + entry.Message)
+		case "error": // the command's own error repeats it
+		default:
+			cmd.PrintErrf("[%s] %s\n", entry.Step, entry.Message)
+		}
+	})
+	switch {
+	case cmd.Context().Err() != nil:
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), cancelBuildTimeout)
+		defer cancel()
+		return errors.Join(context.Cause(cmd.Context()), c.CancelBuild(ctx, started))
+	case err != nil:
+		return err
+	case build.FailedStep != "":
+		return fmt.Errorf("the build failed at [%s] %s", build.FailedStep, build.Error)
+	case build.Error != "":
+		return errors.New(build.Error)
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s@%s\n", build.Template, build.Digest)
+	return nil
+}
