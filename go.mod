@@ -3,6 +3,7 @@ module sandbar
 go 1.26.3
 
 require (
+	connectrpc.com/connect v1.21.1 // indirect
 	github.com/PuerkitoBio/purell v1.1.1 // indirect
 	github.com/PuerkitoBio/urlesc v0.0.0-20170810143723-de5bf2ad4578 // indirect
 	github.com/agext/levenshtein v1.2.3 // indirect

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"sandbar/internal/api/admin"
+	"sandbar/internal/api/e2b"
 	"sandbar/internal/api/native"
 	"sandbar/internal/api/rest"
 	"sandbar/internal/auth"
@@ -28,13 +29,15 @@ func New(cfg Config) http.Handler { return cfg.Auth.Track(dialects(cfg)) }
 
 func dialects(cfg Config) http.Handler {
 	tenants, operators := routers(cfg)
-	return native.PortHosts(cfg.Data, cfg.Auth, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	compatible := e2b.New(cfg.Control, cfg.Auth, cfg.Data)
+	routes := compatible.REST(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, admin.Root+"/") {
 			operators.ServeHTTP(w, r)
 		} else {
 			tenants.ServeHTTP(w, r)
 		}
 	}))
+	return compatible.Traffic(native.PortHosts(cfg.Data, cfg.Auth, compatible.RefusePort, routes))
 }
 
 // Routes returns the route table of the native and operator APIs.

@@ -9,10 +9,12 @@ import (
 	"os"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"sandbar/internal/queue"
 	"sandbar/internal/sandbox"
+	"sandbar/internal/secrets"
 	"sandbar/internal/settings"
 	"sandbar/internal/snapshot"
 	"sandbar/internal/store"
@@ -28,6 +30,7 @@ type Service struct {
 	fleet    *store.Fleet
 	queue    *queue.Client
 	objects  *snapshot.Store
+	vault    *secrets.Store
 	releases *lru.Cache[releaseVersion, *sandbox.Release]
 }
 
@@ -41,6 +44,7 @@ func New(cfg settings.Service, awsConfig aws.Config) *Service {
 		Settings: cfg, Store: records, Metrics: os.Stdout,
 		fleet: store.NewFleet(records), queue: queue.New(awsConfig),
 		objects: snapshot.New(awsConfig, cfg.Bucket), releases: releases,
+		vault: secrets.New(secretsmanager.NewFromConfig(awsConfig), cfg.Name),
 	}
 }
 

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
@@ -53,7 +54,7 @@ func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted,
 		record := &sandbox.Sandbox{
 			ID: sandbox.NewID(sandbox.SandboxPrefix), Org: req.Org, State: sandbox.Creating, CreatedAt: tx.Now,
 			Name: spec.Name, Env: spec.Env, Metadata: spec.Metadata, Template: spec.Template, Requested: spec.Shape,
-			Timers: sandbox.Timers{Deadline: spec.Deadline, MaxLifetime: spec.MaxLifetime},
+			Timers: sandbox.Timers{Deadline: spec.Deadline, MaxLifetime: spec.MaxLifetime}, TokenSeed: rand.Text(),
 		}
 		accepted, err := enqueue(req, record, sandbox.Operation{Action: sandbox.Create}, tx.Now)
 		if err != nil {

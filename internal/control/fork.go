@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
@@ -60,10 +61,10 @@ func newChild(parent *sandbox.Sandbox, source *sandbox.Snapshot) *sandbox.Sandbo
 		Name: parent.Name, Metadata: parent.Metadata, Env: parent.Env, Template: parent.Template, Image: parent.Image,
 		Requested: parent.Requested, Shape: parent.LargestShape(), Network: parent.Network,
 		Timers: sandbox.Timers{Idle: parent.Idle, MaxLifetime: parent.MaxLifetime},
-		Source: source.ID, LastHost: cmp.Or(parent.Host, parent.LastHost),
+		Source: source.ID, TokenSeed: rand.Text(), LastHost: cmp.Or(parent.Host, parent.LastHost),
 	}
 	if deadline := parent.Deadline; deadline != nil {
-		child.Deadline = &sandbox.Deadline{Length: deadline.Length, Action: deadline.Action}
+		child.Deadline = &sandbox.Deadline{Length: deadline.Length, Action: deadline.OnTimeout()}
 	}
 	return child
 }

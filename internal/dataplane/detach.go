@@ -78,8 +78,9 @@ func (s *Service) readerLeft(key processKey) {
 
 // Run lets processes go on whose readers went away unseen: while hostd was
 // down, or the sandbox was not running, or in the parent of a fork. It gives
-// them at least sweepEvery to return, and ends with ctx.
+// them at least sweepEvery to return, and ends with ctx. It also samples usage.
 func (s *Service) Run(ctx context.Context) {
+	go s.sampleUsage(ctx)
 	// A guest's Context stands for one stretch of running here.
 	swept := map[context.Context]bool{}
 	for sleep(ctx, sweepEvery, nil) {

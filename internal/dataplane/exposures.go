@@ -44,7 +44,7 @@ func (s *Service) openForSession(ctx context.Context, tx *store.Tx, session *san
 	if err != nil {
 		return err
 	}
-	if listed := record.Ingress.Port(session.Port); listed.Port != 0 && !listed.Closed {
+	if listed := record.Ingress.Port(session.Port); (listed.Port != 0 || record.PublicByDefault()) && !listed.Closed {
 		return nil
 	}
 	wanted := sandbox.Exposure{Port: session.Port, Protocol: "http"}

@@ -104,11 +104,15 @@ func (s *Service) ServePortHost(w http.ResponseWriter, r *http.Request, at PortH
 	}
 	local, err := s.Route(w, r, Target{Sandbox: at.Sandbox, Source: sandbox.SourceAccess, Admit: func(record *sandbox.Sandbox) error {
 		exposure := record.Ingress.Port(at.Port)
-		switch admitted := exposure.Public || org == record.Org || cookie != nil && cookie.CreatedAt.After(exposure.ClosedAt); {
-		case !admitted && org != "":
+		var refusal error
+		if admitted := exposure.Public || org == record.Org || cookie != nil && cookie.CreatedAt.After(exposure.ClosedAt); !admitted {
+			refusal = admitByToken(r, record, at.Port)
+		}
+		switch {
+		case refusal != nil && org != "":
 			return sandbox.NotFound("sandbox", at.Sandbox)
-		case !admitted:
-			return sandbox.Errorf(sandbox.CodeUnauthorized, "port %d is private: send an API key, or open a link to it", at.Port)
+		case refusal != nil:
+			return refusal
 		case exposure.Closed:
 			return portClosed(at.Port)
 		}
@@ -125,6 +129,7 @@ func (s *Service) ServePortHost(w http.ResponseWriter, r *http.Request, at PortH
 	return port.Proxy(w, r, func(out *http.Request) {
 		out.Header.Set("X-Forwarded-Host", r.Host)
 		out.Header.Set("X-Forwarded-Proto", s.scheme())
+		applyE2B(out, local.Sandbox, at.Port)
 	}, nil)
 }
 

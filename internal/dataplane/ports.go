@@ -2,6 +2,7 @@ package dataplane
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -124,6 +125,8 @@ func (p *Port) Proxy(w http.ResponseWriter, r *http.Request, rewrite func(*http.
 	via := &http.Transport{
 		DialContext:       func(context.Context, string, string) (net.Conn, error) { return p.Dial() },
 		DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxGuestHeaders,
+		// The tunnel leads only to this guest, whose certificate nobody vouches for.
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 	}
 	err := proxy(w, r.WithContext(p.Context), via, func(out *httputil.ProxyRequest) {
 		out.Out.URL.Scheme, out.Out.URL.Host = "http", "localhost:"+strconv.Itoa(p.number)

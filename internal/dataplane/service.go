@@ -49,6 +49,8 @@ type Service struct {
 	attachedBefore *lru.Cache[string, bool]
 	holds          holds
 	departures     departures
+	usages         usages
+	madeByE2B      *lru.Cache[string, bool]
 }
 
 const (
@@ -62,7 +64,7 @@ const (
 func New(cfg Config) *Service {
 	return &Service{
 		settings: cfg.Settings, store: cfg.Store, host: cfg.Host, waker: cfg.Waker,
-		fleet: store.NewFleet(cfg.Store), routes: newCache[route](),
+		fleet: store.NewFleet(cfg.Store), routes: newCache[route](), madeByE2B: newCache[bool](),
 		tickets: newCache[*sandbox.Ticket](), relaySecrets: newCache[relaySecret](), attachedBefore: newCache[bool](),
 		peers: &http.Transport{
 			DialContext: dialPeer, DisableCompression: true,

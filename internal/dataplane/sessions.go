@@ -87,7 +87,7 @@ func (s *Service) CreateSession(ctx context.Context, record *sandbox.Sandbox, wa
 		return nil, "", err
 	}
 	if session.Port != 0 && !replayed {
-		s.applyIngress(ctx, record.ID, session.Port, func(e sandbox.Exposure) bool { return e.Port != 0 && !e.Closed })
+		s.applyIngress(ctx, record.ID, session.Port, func(e sandbox.Exposure) bool { return (e.Port != 0 || record.PublicByDefault()) && !e.Closed })
 	}
 	return session, token, nil
 }

@@ -22,6 +22,13 @@ func (h *Host) Ring(id string) {
 	}
 }
 
+// Sandboxes implements access.Host.
+func (h *Host) Sandboxes() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Collect(maps.Keys(h.residents))
+}
+
 // Acquire implements access.Host.
 func (h *Host) Acquire(id string, source sandbox.Source) (*access.Guest, error) {
 	if !h.Ready() {

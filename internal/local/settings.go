@@ -29,6 +29,7 @@ var laptopDefaults = map[string]string{
 func (s *stack) configure(name, dispatchQueueURL string) (settings.Service, error) {
 	s.environ = maps.Clone(laptopDefaults)
 	s.environ["SANDBAR_DOMAIN"] = fmt.Sprintf("localhost:%d", portOf(s.data))
+	s.environ["SANDBAR_SEARCH_SIGNED_URLS"] = "true"
 	for variable, value := range env.ToMap(os.Environ()) {
 		// The user's real AWS credentials have no business here.
 		if value != "" && !strings.HasPrefix(variable, "AWS_") {

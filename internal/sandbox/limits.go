@@ -68,6 +68,15 @@ func (m Metadata) Check() error {
 	return mapLimits{entries: 64, value: 1 << 10, total: 16 << 10}.check("metadata", m.Strings())
 }
 
+// TextMetadata is metadata whose values are all strings.
+func TextMetadata(texts map[string]string) Metadata {
+	metadata := make(Metadata, len(texts))
+	for key, text := range texts {
+		metadata[key], _ = json.Marshal(text) // strings cannot fail to encode
+	}
+	return metadata
+}
+
 // Strings returns the metadata with every value as text.
 func (m Metadata) Strings() map[string]string {
 	texts := make(map[string]string, len(m))

@@ -29,7 +29,7 @@ var e2bSecretPattern = regexp.MustCompile(`^secrets\.([A-Za-z0-9_.-]{1,128})}`)
 
 // E2BSecret is the name, below the organization's prefix, of the secret that
 // E2B's API calls name.
-func E2BSecret(name string) string { return "e2b/" + name }
+func E2BSecret(name string) string { return "e2b/" + strings.ToLower(name) }
 
 // CompileE2BNetwork compiles E2B's fields: everything is allowed unless denied,
 // and an allow beats a deny. The document, which may be nil, is kept for echoing.

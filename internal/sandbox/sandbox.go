@@ -63,6 +63,10 @@ type Sandbox struct {
 	Network   *NetworkPolicy `json:"network,omitempty"`
 	Ingress   Ingress        `json:"ingress"`
 	Timers
+	// TokenSeed is the secret that the sandbox's tokens come from. It never changes.
+	TokenSeed string `json:"token_seed,omitempty"`
+	// E2B is nil unless the sandbox was made through E2B's API.
+	E2B *E2B `json:"e2b,omitempty"`
 
 	State   State  `json:"state"`
 	Failure *Error `json:"failure,omitempty"`

@@ -97,6 +97,8 @@ type Deadline struct {
 	At     time.Time     `json:"at,omitzero"`
 	Length time.Duration `json:"length"`
 	Action Action        `json:"action"`
+	// Deferred is the owner's Action, while Unclaim has put another in its place.
+	Deferred Action `json:"deferred,omitempty"`
 }
 
 // Timers are the parts of a Sandbox that act on it unasked. Its host runs them

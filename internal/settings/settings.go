@@ -20,6 +20,9 @@ type Service struct {
 	Domain string `env:"SANDBAR_DOMAIN,notEmpty"`
 	// Name tells this deployment's queues and secrets from others in the account.
 	Name string `env:"SANDBAR_NAME" envDefault:"sandbar"`
+	// SearchSignedURLs finds the sandbox of a signed E2B URL that names none by
+	// reading them all. It is for the local stack.
+	SearchSignedURLs bool `env:"SANDBAR_SEARCH_SIGNED_URLS"`
 
 	DefaultVCPU      int `env:"SANDBAR_DEFAULT_VCPU" envDefault:"1"`
 	DefaultMemoryMiB int `env:"SANDBAR_DEFAULT_MEMORY_MIB" envDefault:"512"`

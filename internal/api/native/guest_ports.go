@@ -136,7 +136,10 @@ func (g guestAPI) linkPort(c *rest.Call, in *portLinkRequest) (*portLink, error)
 }
 
 // PortHosts serves the host names of guests' ports, and passes every other request to next.
-func PortHosts(data *dataplane.Service, keys rest.Verifier, next http.Handler) http.Handler {
+// refuse may send an error in another dialect, and says whether it did.
+func PortHosts(data *dataplane.Service, keys rest.Verifier,
+	refuse func(http.ResponseWriter, *http.Request, dataplane.PortHost, error) bool, next http.Handler,
+) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		at, ok := data.ParsePortHost(r.Host)
 		if !ok {
@@ -147,7 +150,7 @@ func PortHosts(data *dataplane.Service, keys rest.Verifier, next http.Handler) h
 		if err == nil {
 			err = data.ServePortHost(w, r, at, org)
 		}
-		if err != nil {
+		if err != nil && !refuse(w, r, at, err) {
 			problem := rest.Describe(guestError(err))
 			markInert(w.Header(), "application/json")
 			w.Header().Set("Cache-Control", "no-store")

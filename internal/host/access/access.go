@@ -43,6 +43,8 @@ type Guest struct {
 // Host is one machine's worker.
 type Host interface {
 	ID() string
+	// Sandboxes lists the ids of those that the host is in charge of.
+	Sandboxes() []string
 	// Acquire fails with one of the errors above. An empty source is no activity.
 	Acquire(id string, source sandbox.Source) (*Guest, error)
 	// Ring makes the host read the sandbox's record and do what is pending.

@@ -1,0 +1,189 @@
+package e2b
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+// E2B's defaults. The routes from before /v2 have the short one.
+const (
+	defaultTimeout = 300 * time.Second
+	shortTimeout   = 15 * time.Second
+)
+
+type createRequest struct {
+	TemplateID      string            `json:"templateID"`
+	Timeout         *int64            `json:"timeout,omitempty"`
+	CPUCount        int               `json:"cpuCount,omitempty"`
+	MemoryMB        int               `json:"memoryMB,omitempty"`
+	Metadata        map[string]string `json:"metadata,omitempty"`
+	EnvVars         map[string]string `json:"envVars,omitempty"`
+	Secure          *bool             `json:"secure,omitempty"`
+	InternetAccess  *bool             `json:"allow_internet_access,omitempty"`
+	Network         networkSettings   `json:"network,omitzero"`
+	AutoPause       bool              `json:"autoPause,omitempty"`
+	AutoPauseMemory *bool             `json:"autoPauseMemory,omitempty"`
+	AutoResume      autoResume        `json:"autoResume,omitzero"`
+
+	VolumeMounts    []any          `json:"volumeMounts,omitempty"`
+	IAM             iamSettings    `json:"iam,omitzero"`
+	MCP             map[string]any `json:"mcp,omitempty"`
+	PausedRetention *int64         `json:"pausedRetentionSeconds,omitempty"`
+}
+
+type autoResume struct {
+	Enabled bool `json:"enabled,omitempty"`
+}
+
+type iamSettings struct {
+	Tokens map[string]any `json:"tokens,omitempty"`
+}
+
+// Egress is exported only so that schemas see its fields where it is embedded.
+type Egress struct {
+	sandbox.E2BNetwork
+	DNSServers  []string       `json:"dnsServers,omitempty"`
+	EgressProxy map[string]any `json:"egressProxy,omitempty"`
+}
+
+type networkSettings struct {
+	Egress
+	AllowPublicTraffic   *bool  `json:"allowPublicTraffic,omitempty"`
+	MaskRequestHost      string `json:"maskRequestHost,omitempty"`
+	HTTPSPorts           []int  `json:"httpsPorts,omitempty"`
+	ExposeLocalhostPorts *bool  `json:"exposeLocalhostPorts,omitempty"`
+}
+
+// egressRequest is the body of a network update, and what a policy keeps for echoing.
+type egressRequest struct {
+	Egress
+	InternetAccess *bool `json:"allow_internet_access,omitempty"`
+}
+
+func (in egressRequest) compile() (*sandbox.NetworkPolicy, error) {
+	switch {
+	case in.EgressProxy != nil:
+		return nil, notOffered("network.egressProxy")
+	case len(in.DNSServers) > 0:
+		return nil, sandbox.Invalid("network.dnsServers", "Sandbar does not support this: the host answers every DNS query, for the names that the rules allow")
+	}
+	document, _ := json.Marshal(in) // it came from JSON
+	in.NoInternet = isFalse(in.InternetAccess)
+	return sandbox.CompileE2BNetwork(in.E2BNetwork, document)
+}
+
+func (in *createRequest) refuseUnsupported() error {
+	switch {
+	case len(in.VolumeMounts) > 0:
+		return notOffered("volumeMounts")
+	case len(in.IAM.Tokens) > 0:
+		return notOffered("iam")
+	case in.MCP != nil:
+		return notOffered("mcp")
+	case in.PausedRetention != nil:
+		return notOffered("pausedRetentionSeconds")
+	case isFalse(in.Network.ExposeLocalhostPorts):
+		return notOffered("network.exposeLocalhostPorts: false")
+	}
+	return nil
+}
+
+func (in *createRequest) lifecycle(fallback time.Duration) (*sandbox.Deadline, *sandbox.IdlePolicy, error) {
+	timeout, err := seconds(in.Timeout, fallback)
+	deadline, idle := &sandbox.Deadline{Length: timeout, Action: sandbox.Delete}, &sandbox.IdlePolicy{}
+	if in.AutoPause {
+		deadline.Action = sandbox.Suspend
+		if isFalse(in.AutoPauseMemory) {
+			deadline.Action = sandbox.Stop
+		}
+	}
+	if in.AutoResume.Enabled {
+		idle.WakeOn = []sandbox.Source{sandbox.SourceAccess}
+		if isFalse(in.AutoPauseMemory) {
+			err = sandbox.Invalid("autoResume", "needs the memory, which autoPauseMemory: false discards")
+		}
+	}
+	return deadline, idle, err
+}
+
+func (in *createRequest) spec(timeout time.Duration) (control.Spec, error) {
+	settings := &sandbox.E2B{
+		Insecure: isFalse(in.Secure), PublicTraffic: !isFalse(in.Network.AllowPublicTraffic),
+		HostMask: in.Network.MaskRequestHost, HTTPSPorts: in.Network.HTTPSPorts,
+	}
+	if settings.Insecure && !settings.PublicTraffic {
+		return control.Spec{}, sandbox.Invalid("secure", "must be true if network.allowPublicTraffic is false")
+	}
+	policy, networkErr := egressRequest{in.Network.Egress, in.InternetAccess}.compile()
+	deadline, idle, lifecycleErr := in.lifecycle(timeout)
+	return control.Spec{
+		Env: in.EnvVars, Metadata: sandbox.TextMetadata(in.Metadata), Shape: sandbox.Shape{VCPU: in.CPUCount, MemoryMiB: in.MemoryMB},
+		Network: control.NetworkSpec{Policy: policy}, Idle: idle, Deadline: deadline,
+		Prepare: func(record *sandbox.Sandbox) { record.E2B = settings },
+	}, cmp.Or(in.refuseUnsupported(), settings.Check(), networkErr, lifecycleErr)
+}
+
+func (a *API) create(timeout time.Duration) func(*rest.Call, *createRequest) (*connection, error) {
+	return func(c *rest.Call, in *createRequest) (*connection, error) {
+		wait := a.waiter(c)
+		spec, err := in.spec(timeout)
+		if err != nil {
+			return nil, err
+		}
+		if spec.Template, spec.Snapshot, err = a.findSource(c, parseName(in.TemplateID)); err != nil {
+			return nil, err
+		}
+		record, err := a.control.Launch(c.Context(), keyedRequest(c, in), spec, wait)
+		if err != nil {
+			return nil, err
+		}
+		return a.renderConnection(record), nil
+	}
+}
+
+// defaultTag is E2B's word for sandbox.DefaultTag.
+const defaultTag = "default"
+
+// name is a reference to a template or a snapshot. Its tag may be empty.
+type name struct{ name, tag string }
+
+func parseName(text string) (parsed name) {
+	parsed.name, parsed.tag, _ = strings.Cut(text, ":")
+	return parsed
+}
+
+func (n name) isSnapshotID() bool { return sandbox.CheckID("", sandbox.SnapshotPrefix, n.name) == nil }
+
+// template is the reference in the core's terms.
+func (n name) template() string {
+	if n.tag == "" || n.tag == defaultTag {
+		return n.name
+	}
+	return n.name + ":" + n.tag
+}
+
+// findSource returns either a template's reference or a snapshot's id.
+func (a *API) findSource(c *rest.Call, source name) (template, snapshot string, _ error) {
+	if source.isSnapshotID() {
+		return "", source.name, nil
+	}
+	_, _, err := a.control.Resolve(c.Context(), c.Principal.Org, source.template())
+	switch sandbox.CodeOf(err) {
+	case sandbox.CodeFailedPrecondition:
+		return "", "", rest.WithStatus(http.StatusNotFound, err)
+	case sandbox.CodeNotFound:
+		named, listErr := a.control.SnapshotsNamed(c.Context(), c.Principal.Org, source.name, cmp.Or(source.tag, defaultTag))
+		if len(named) == 0 {
+			return "", "", cmp.Or(listErr, err)
+		}
+		return "", named[0].ID, nil
+	}
+	return source.template(), "", err
+}

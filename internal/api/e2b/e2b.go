@@ -1,0 +1,144 @@
+// Package e2b serves E2B's API, so that its SDKs work unchanged. Its handlers
+// parse, call the core and render; no rule lives here.
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbar/internal/api/e2b/envd"
+	"sandbar/internal/api/e2b/reply"
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/dataplane"
+	"sandbar/internal/sandbox"
+)
+
+// patience leaves time to undo an attempt and answer within 25 s.
+const patience = 22 * time.Second
+
+// API holds what the handlers call.
+type API struct {
+	control *control.Service
+	keys    rest.Verifier
+	data    *dataplane.Service
+
+	router *rest.Router
+	envd   *rest.Router
+	// roots are the first segments of the REST routes.
+	roots []string
+}
+
+// New returns the dialect.
+func New(plane *control.Service, keys rest.Verifier, data *dataplane.Service) *API {
+	a := &API{control: plane, keys: keys, data: data, router: rest.NewRouter(keys), envd: envd.Router(data)}
+	a.addSandboxes()
+	a.addLifecycle()
+	a.addSnapshots()
+	a.addSecrets()
+	for _, root := range []string{"/volumes", "/volumecontent"} {
+		add(a, rest.Route{Method: rest.AnyMethod, Path: root + "/{path...}", ID: "refuseVolumes"},
+			func(*rest.Call, *rest.None) (rest.None, error) { return rest.None{}, notOffered("volumes") })
+	}
+	for _, route := range a.router.Routes() {
+		a.roots = append(a.roots, rootOf(route.Path))
+	}
+	add(a, rest.Route{Method: rest.AnyMethod, Path: "/{path...}", ID: "refuseUnknown"}, func(c *rest.Call, _ *rest.None) (rest.None, error) {
+		// The SDKs would read a 404 as a missing sandbox.
+		return rest.None{}, sandbox.Errorf(sandbox.CodeInvalid, "the route %s %.256q is not supported", c.R.Method, c.R.URL.Path)
+	})
+	return a
+}
+
+// Routes returns the table of the REST routes, which need an API key.
+func (a *API) Routes() []rest.Route { return a.router.Routes() }
+
+// EnvdRoutes returns the table of the routes of a sandbox's envd port.
+func (a *API) EnvdRoutes() []rest.Route { return a.envd.Routes() }
+
+// REST serves the requests that are for E2B's REST API, and passes on the others.
+func (a *API) REST(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if slices.Contains(a.roots, rootOf(r.URL.Path)) {
+			a.router.ServeHTTP(w, r)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func rootOf(path string) string {
+	root, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return root
+}
+
+// add adds a route that needs an API key, with this dialect's header and errors.
+func add[In, Out any](a *API, route rest.Route, handle func(*rest.Call, *In) (Out, error)) {
+	route.Access, route.OptionalBody = rest.Public, true
+	route.Wrap = func(next rest.Handler) rest.Handler {
+		return reply.Errors(func(c *rest.Call) (err error) {
+			if c.Principal, err = a.keys.Verify(c.Context(), apiKey(c.R)); err != nil {
+				return err
+			}
+			if c.Principal.Admin {
+				return sandbox.Errorf(sandbox.CodeForbidden, "this route needs an organization's key, not an administrator's")
+			}
+			return next(c)
+		})
+	}
+	rest.JSON(a.router, route, handle)
+}
+
+func apiKey(r *http.Request) string { return cmp.Or(r.Header.Get("X-Api-Key"), rest.Bearer(r)) }
+
+func notOffered(feature string) error {
+	return sandbox.Invalid(feature, "Sandbar does not support this")
+}
+
+func request(c *rest.Call) control.Request {
+	return control.Request{Org: c.Principal.Org, ID: c.RequestID}
+}
+
+// keyedRequest honours an Idempotency-Key. body is the parsed request.
+func keyedRequest(c *rest.Call, body any) control.Request {
+	req := request(c)
+	req.Key = c.Idempotency(body)
+	return req
+}
+
+// waiter shares one request's patience among its waits.
+func (a *API) waiter(c *rest.Call) control.Waiter {
+	until := time.Now().Add(patience)
+	return func(ctx context.Context, sandboxID, operationID string) (*sandbox.Operation, error) {
+		return a.data.Await(ctx, apiKey(c.R), sandboxID, operationID, time.Until(until))
+	}
+}
+
+// onSandbox adapts a handler of a route below /sandboxes/{id}.
+func onSandbox[In, Out any](handle func(c *rest.Call, id string, in *In) (Out, error)) func(*rest.Call, *In) (Out, error) {
+	return func(c *rest.Call, in *In) (none Out, _ error) {
+		id, ok := sandbox.LongID(c.Param("id"))
+		if !ok {
+			return none, sandbox.Errorf(sandbox.CodeNotFound, "sandbox %.64q was not found", c.Param("id"))
+		}
+		return handle(c, id, in)
+	}
+}
+
+// seconds reads a timeout, which may be absent.
+func seconds(given *int64, fallback time.Duration) (time.Duration, error) {
+	if given == nil {
+		return fallback, nil
+	}
+	if limit := int64(sandbox.MaxTimeout / time.Second); *given < 0 || *given > limit {
+		return 0, sandbox.Invalid("timeout", "must be from 0 to %d seconds", limit)
+	}
+	return time.Duration(*given) * time.Second, nil
+}
+
+// isFalse is for a flag that is true if absent.
+func isFalse(flag *bool) bool { return flag != nil && !*flag }

@@ -1,0 +1,176 @@
+package envd
+
+import (
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"path"
+	"strings"
+
+	"sandbar/internal/dataplane"
+	"sandbar/internal/guest"
+	"sandbar/internal/sandbox"
+)
+
+// FilesPath is where files are downloaded and uploaded.
+const FilesPath = "/files"
+
+const (
+	maxMetadataBytes = 4096
+	maxUploadFiles   = 10_000
+	// maxDrain bounds how much of a failed upload is read, for a client that hears no reply while it sends.
+	maxDrain = 1 << 30
+)
+
+func (s server) addFiles() {
+	s.route(http.MethodGet, FilesPath, sandbox.SourceAccess, admitSigned, download)
+	s.route(http.MethodPost, FilesPath, sandbox.SourceAccess, admitSigned, upload)
+}
+
+func download(v *visit) error {
+	ctx, cancel := v.bound(v.R.Context())
+	defer cancel()
+	query := v.R.URL.Query()
+	file, err := dataplane.OpenFile(ctx, v.Client, as(query.Get("username")), query.Get("path"))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header := v.W.Header()
+	header.Set("Content-Type", cmp.Or(mime.TypeByExtension(path.Ext(file.Info.Name)), "application/octet-stream"))
+	header.Set("Content-Disposition", mime.FormatMediaType("inline", map[string]string{"filename": file.Info.Name}))
+	// A guest's page must not run as the service's origin.
+	header.Set("Content-Security-Policy", "sandbox")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	if file.Info.Size > 0 && !strings.HasPrefix(file.Info.Path, "/sys/") {
+		http.ServeContent(v.W, v.R, "", file.Info.ModTime, file)
+		return nil
+	}
+	// The kernel's files have content whatever their size says.
+	if _, err = io.Copy(v.W, file); err != nil && v.Started() {
+		panic(http.ErrAbortHandler) // the only way to tell the client that the body is cut
+	}
+	return err
+}
+
+type written struct {
+	Name     string            `json:"name"`
+	Path     string            `json:"path"`
+	Type     string            `json:"type"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
+// uploader writes the files of one request.
+type uploader struct {
+	client  *guest.Client
+	as      guest.As
+	options guest.WriteOptions
+	targets map[string]bool
+	files   []written
+}
+
+func upload(v *visit) error {
+	ctx, cancel := v.bound(v.R.Context())
+	defer cancel()
+	u := &uploader{client: v.Client, as: as(v.R.URL.Query().Get("username")), targets: map[string]bool{}, files: []written{}}
+	if err := u.receive(ctx, v.R); err != nil {
+		v.Release()
+		_, _ = io.CopyN(io.Discard, v.R.Body, maxDrain)
+		return err
+	}
+	return v.Reply(http.StatusOK, u.files)
+}
+
+func (u *uploader) receive(ctx context.Context, r *http.Request) (err error) {
+	u.options = guest.WriteOptions{Parents: true, DropXattrPrefix: metadataPrefix}
+	if u.options.Xattrs, err = xattrsOf(r.Header); err != nil {
+		return err
+	}
+	var body io.Reader = r.Body
+	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {
+	case "", "identity":
+	case "gzip":
+		if body, err = gzip.NewReader(body); err != nil {
+			return badBody(err)
+		}
+	default:
+		return sandbox.Invalid("Content-Encoding", "%.32q is not supported; use gzip", encoding)
+	}
+	target := r.URL.Query().Get("path")
+	switch mediaType, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType {
+	case "application/octet-stream":
+		return u.write(ctx, target, body)
+	case "multipart/form-data":
+		return u.writeParts(ctx, target, multipart.NewReader(body, params["boundary"]))
+	}
+	return sandbox.Invalid("Content-Type", "must be multipart/form-data or application/octet-stream")
+}
+
+func xattrsOf(header http.Header) (map[string]string, error) {
+	xattrs, size := map[string]string{}, 0
+	for name := range header {
+		if key, ours := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); ours {
+			xattrs[metadataPrefix+key] = header.Get(name)
+			size += len(metadataPrefix+key) + len(header.Get(name))
+		}
+	}
+	if size > maxMetadataBytes {
+		return nil, sandbox.Invalid("metadata", "is %d bytes in all; the limit is %d", size, maxMetadataBytes)
+	}
+	return xattrs, nil
+}
+
+func (u *uploader) writeParts(ctx context.Context, target string, parts *multipart.Reader) error {
+	for {
+		part, err := parts.NextPart()
+		switch {
+		case err == io.EOF: //nolint:errorlint // a wrapped one is a body that was cut
+			return nil
+		case err != nil:
+			return badBody(err)
+		case part.FormName() != "file":
+			continue
+		}
+		// Part.FileName would strip the directories.
+		_, disposition, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+		if err := u.write(ctx, cmp.Or(target, disposition["filename"]), part); err != nil {
+			return err
+		}
+	}
+}
+
+func (u *uploader) write(ctx context.Context, target string, content io.Reader) error {
+	switch {
+	case target == "":
+		return sandbox.Invalid("path", "is required")
+	case u.targets[path.Clean(target)]:
+		return sandbox.Invalid("path", "%s is written twice in one request; only the first was kept", target)
+	case len(u.files) == maxUploadFiles:
+		return sandbox.Invalid("file", "one request may hold at most %d", maxUploadFiles)
+	}
+	u.targets[path.Clean(target)] = true
+	result, err := u.client.WriteFile(ctx, u.as, target, clientBody{content}, u.options)
+	u.files = append(u.files, written{result.Info.Name, result.Info.Path, "file", metadataOf(result.Info)})
+	return err
+}
+
+// clientBody blames the client for what goes wrong in reading it.
+type clientBody struct{ io.Reader }
+
+func (b clientBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = badBody(err)
+	}
+	return n, err
+}
+
+func badBody(cause error) error {
+	return sandbox.Invalid("body", "is cut short or malformed: %.200s", cause.Error())
+}

@@ -1,0 +1,156 @@
+package envd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"sandbar/internal/api/e2b/reply"
+	"sandbar/internal/dataplane"
+	"sandbar/internal/guest"
+	"sandbar/internal/sandbox"
+)
+
+const (
+	maxMessage = 16 << 20
+	// maxKeepalive is below a load balancer's usual idle timeout.
+	maxKeepalive = 50 * time.Second
+)
+
+// jsonCodec stands in for protobuf's JSON mapping, which the messages follow by their tags.
+type jsonCodec struct{ name string }
+
+func (c jsonCodec) Name() string                        { return c.name }
+func (jsonCodec) Marshal(message any) ([]byte, error)   { return json.Marshal(message) }
+func (jsonCodec) Unmarshal(data []byte, into any) error { return json.Unmarshal(data, into) }
+
+var rpcOptions = connect.WithHandlerOptions(
+	connect.WithCodec(jsonCodec{"json"}), connect.WithCodec(jsonCodec{"json; charset=utf-8"}),
+	connect.WithReadMaxBytes(maxMessage), connect.WithCompression("gzip", nil, nil),
+)
+
+type empty struct{}
+
+type visitKey struct{}
+
+func visitOf(ctx context.Context) *visit {
+	v, _ := ctx.Value(visitKey{}).(*visit)
+	return v
+}
+
+// flusher gives a response the method that connect looks for.
+type flusher struct{ http.ResponseWriter }
+
+func (f flusher) Flush() { _ = http.NewResponseController(f.ResponseWriter).Flush() }
+
+func (s server) rpc(procedure string, source sandbox.Source, handler http.Handler) {
+	s.route(http.MethodPost, procedure, source, dataplane.CheckAccessToken, func(v *visit) error {
+		handler.ServeHTTP(flusher{v.W}, v.R.WithContext(context.WithValue(v.R.Context(), visitKey{}, v)))
+		return nil
+	})
+}
+
+func unary[In, Out any](s server, procedure string, source sandbox.Source, call func(context.Context, *visit, *In) (*Out, error)) {
+	s.rpc(procedure, source, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*Out, error) {
+		v := visitOf(ctx)
+		bounded, cancel := v.bound(ctx)
+		defer cancel()
+		out, err := call(bounded, v, in)
+		return out, v.rpcError(ctx, err)
+	}, rpcOptions))
+}
+
+// streaming adds a procedure whose reply is a stream. keepalive is sent from its first message on.
+func streaming[In, Out any](s server, procedure string, source sandbox.Source, keepalive *Out, call func(context.Context, *visit, *In, func(*Out) error) error) {
+	s.rpc(procedure, source, connect.NewServerStreamHandlerSimple(procedure, func(ctx context.Context, in *In, stream *connect.ServerStream[Out]) error {
+		v := visitOf(ctx)
+		paced := &pacedStream[Out]{send: stream.Send, keepalive: keepalive, interval: maxKeepalive}
+		if asked, _ := strconv.ParseUint(v.R.Header.Get("Keepalive-Ping-Interval"), 10, 16); asked > 0 {
+			paced.interval = min(time.Duration(asked)*time.Second, maxKeepalive)
+		}
+		defer paced.close()
+		return v.rpcError(ctx, call(ctx, v, in, paced.emit))
+	}, rpcOptions))
+}
+
+// pacedStream never stays silent for longer than interval.
+type pacedStream[Out any] struct {
+	send      func(*Out) error
+	keepalive *Out
+	interval  time.Duration
+
+	mu     sync.Mutex
+	timer  *time.Timer
+	closed bool
+}
+
+func (p *pacedStream[Out]) emit(message *Out) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil
+	}
+	if p.timer == nil {
+		p.timer = time.AfterFunc(p.interval, func() { _ = p.emit(p.keepalive) }) // the handler learns of a lost client itself
+	}
+	p.timer.Reset(p.interval)
+	return p.send(message)
+}
+
+func (p *pacedStream[Out]) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed = true; p.timer != nil {
+		p.timer.Stop()
+	}
+}
+
+// follow gives up the visit's hold on the guest, so that the stream outlasts a snapshot or a move.
+func (v *visit) follow(ctx context.Context, source sandbox.Source, feed dataplane.Feed, emit func(dataplane.Event) error) error {
+	feed.Boot = v.Sandbox.Boot
+	v.Release()
+	return v.data.Follow(ctx, dataplane.WhileAwake(v.Sandbox.ID, source), feed, emit)
+}
+
+var agentCodes = map[error]connect.Code{
+	guest.ErrBadCwd: connect.CodeInvalidArgument, guest.ErrUnknownUser: connect.CodeUnauthenticated,
+	guest.ErrExists: connect.CodeAlreadyExists, guest.ErrExited: connect.CodeNotFound, guest.ErrNoStdin: connect.CodeInternal,
+}
+
+var coreCodes = map[sandbox.Code]connect.Code{
+	sandbox.CodeInvalid: connect.CodeInvalidArgument, sandbox.CodeNotFound: connect.CodeNotFound,
+	sandbox.CodeForbidden: connect.CodePermissionDenied, sandbox.CodeRateLimited: connect.CodeResourceExhausted,
+	sandbox.CodeConflict: connect.CodeFailedPrecondition, sandbox.CodeFailedPrecondition: connect.CodeFailedPrecondition,
+	sandbox.CodeUnavailable: connect.CodeUnavailable, dataplane.CodeNotReady: connect.CodeUnavailable,
+}
+
+func (v *visit) rpcError(ctx context.Context, err error) error {
+	if _, coded := errors.AsType[*connect.Error](err); err == nil || coded {
+		return err
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	reply.Log(v.Call, err)
+	err = dataplane.Explain(err)
+	message := reply.Describe(err).Message
+	for kind, code := range agentCodes {
+		if errors.Is(err, kind) {
+			return connect.NewError(code, errors.New(message))
+		}
+	}
+	code, known := coreCodes[sandbox.CodeOf(err)]
+	switch {
+	case !fromAgent(err) && (code == connect.CodeNotFound || sandbox.CodeOf(err) == sandbox.CodeConflict):
+		code, message = connect.CodeUnavailable, reply.NotRunning+" among the running ones: "+message
+	case !known:
+		code = connect.CodeInternal
+	}
+	return connect.NewError(code, errors.New(message))
+}

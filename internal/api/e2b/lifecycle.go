@@ -1,0 +1,127 @@
+package e2b
+
+import (
+	"net/http"
+
+	"sandbar/internal/api/e2b/reply"
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+func (a *API) addLifecycle() {
+	silent := func(method, suffix, id string) rest.Route {
+		return rest.Route{Method: method, Path: sandboxPath + suffix, ID: id, Status: http.StatusNoContent}
+	}
+	add(a, rest.Route{Method: http.MethodPost, Path: "/v2" + sandboxPath + "/connect", ID: "connect"}, onSandbox(a.connect))
+	add(a, rest.Route{Method: http.MethodPost, Path: sandboxPath + "/connect", ID: "connectV1"}, onSandbox(a.connect))
+	add(a, rest.Route{Method: http.MethodPost, Path: sandboxPath + "/fork", ID: "fork", Status: http.StatusCreated}, onSandbox(a.fork))
+	add(a, silent(http.MethodDelete, "", "kill"), onSandbox(a.kill))
+	add(a, silent(http.MethodPost, "/pause", "pause"), onSandbox(a.pause))
+	add(a, silent(http.MethodPost, "/timeout", "setTimeout"), onSandbox(a.setTimeout))
+	add(a, silent(http.MethodPut, "/network", "updateNetwork"), onSandbox(a.updateNetwork))
+}
+
+type connectRequest struct {
+	Timeout  *int64 `json:"timeout,omitempty"`
+	Memory   *bool  `json:"memory,omitempty"`
+	CPUCount int    `json:"cpuCount,omitempty"`
+	MemoryMB int    `json:"memoryMB,omitempty"`
+}
+
+func (a *API) connect(c *rest.Call, id string, in *connectRequest) (*connection, error) {
+	if in.CPUCount != 0 || in.MemoryMB != 0 {
+		return nil, notOffered("cpuCount or memoryMB on connect")
+	}
+	timeout, err := seconds(in.Timeout, defaultTimeout)
+	if err != nil {
+		return nil, err
+	}
+	record, woken, err := a.control.Connect(c.Context(), request(c), id, timeout, isFalse(in.Memory), a.waiter(c))
+	switch {
+	case err != nil:
+		return nil, err
+	case woken:
+		return nil, c.Reply(http.StatusCreated, a.renderConnection(record))
+	}
+	return a.renderConnection(record), nil
+}
+
+func (a *API) kill(c *rest.Call, id string, _ *rest.None) (none rest.None, _ error) {
+	wait := a.waiter(c)
+	accepted, err := a.control.Act(c.Context(), request(c), id, sandbox.Delete)
+	if err == nil && accepted.Ended == nil {
+		_, _ = wait(c.Context(), id, accepted.OperationID) // it is as good as gone, whatever becomes of the wait
+	}
+	return none, err
+}
+
+type pauseRequest struct {
+	Memory *bool `json:"memory,omitempty"`
+}
+
+func (a *API) pause(c *rest.Call, id string, in *pauseRequest) (rest.None, error) {
+	return rest.None{}, a.control.Sleep(c.Context(), request(c), id, isFalse(in.Memory), a.waiter(c))
+}
+
+type timeoutRequest struct {
+	Timeout int64 `json:"timeout"`
+}
+
+func (a *API) setTimeout(c *rest.Call, id string, in *timeoutRequest) (none rest.None, _ error) {
+	timeout, err := seconds(&in.Timeout, 0)
+	if err != nil {
+		return none, err
+	}
+	return none, a.control.SetTimeout(c.Context(), request(c), id, timeout)
+}
+
+func (a *API) updateNetwork(c *rest.Call, id string, in *egressRequest) (none rest.None, _ error) {
+	wait := a.waiter(c)
+	policy, err := in.compile()
+	if err != nil {
+		return none, err
+	}
+	accepted, err := a.control.Update(c.Context(), request(c), id, control.Changes{NewNetwork: &control.NetworkSpec{Policy: policy}})
+	if err != nil {
+		return none, err
+	}
+	return none, control.Outcome(wait(c.Context(), id, accepted.OperationID))
+}
+
+type forkRequest struct {
+	Count   *int   `json:"count,omitempty"`
+	Timeout *int64 `json:"timeout,omitempty"`
+}
+
+type forkResult struct {
+	Sandbox *connection    `json:"sandbox,omitempty"`
+	Error   *reply.Failure `json:"error,omitempty"`
+}
+
+func (a *API) fork(c *rest.Call, id string, in *forkRequest) ([]forkResult, error) {
+	wait := a.waiter(c)
+	timeout, err := seconds(in.Timeout, shortTimeout)
+	if err != nil {
+		return nil, err
+	}
+	parent, err := a.control.Live(c.Context(), c.Principal.Org, id)
+	if err != nil {
+		return nil, err
+	}
+	spec := control.ForkSpec{Count: 1, Prepare: func(child *sandbox.Sandbox) {
+		child.E2B = parent.E2B
+		child.SetTimeout(timeout, child.CreatedAt)
+	}}
+	if in.Count != nil {
+		spec.Count = *in.Count
+	}
+	forks, err := a.control.LaunchForks(c.Context(), keyedRequest(c, in), id, spec, wait)
+	return renderAll(forks, func(fork control.Forked) forkResult {
+		if fork.Err != nil {
+			reply.Log(c, fork.Err)
+			return forkResult{Error: new(reply.Describe(fork.Err))}
+		}
+		return forkResult{Sandbox: a.renderConnection(fork.Sandbox)}
+	}), err
+}

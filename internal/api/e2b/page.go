@@ -1,0 +1,46 @@
+package e2b
+
+import (
+	"encoding/base64"
+	"strconv"
+
+	"sandbar/internal/api/rest"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+const maxPage = 100
+
+// windowOf asks for one item more than a page, to learn whether there is another.
+func windowOf(c *rest.Call) (control.Window, error) {
+	query := c.R.URL.Query()
+	limit := maxPage
+	if query.Has("limit") {
+		if limit, _ = strconv.Atoi(query.Get("limit")); limit < 1 || limit > maxPage {
+			return control.Window{}, sandbox.Invalid("limit", "must be from 1 to %d", maxPage)
+		}
+	}
+	after, err := base64.RawURLEncoding.DecodeString(query.Get("nextToken"))
+	if err != nil || sandbox.CheckName("", string(after)) != nil {
+		return control.Window{}, sandbox.Invalid("nextToken", "is not an X-Next-Token of this list")
+	}
+	return control.Window{After: string(after), Limit: limit + 1}, nil
+}
+
+// page renders what a window found, and sets X-Next-Token if there is more.
+func page[R, T any](c *rest.Call, window control.Window, items []R, position func(R) string, render func(R) T) []T {
+	if len(items) >= window.Limit {
+		items = items[:window.Limit-1]
+		c.W.Header().Set("X-Next-Token", base64.RawURLEncoding.EncodeToString([]byte(position(items[len(items)-1]))))
+	}
+	return renderAll(items, render)
+}
+
+// renderAll never returns nil, which would be sent as null.
+func renderAll[R, T any](items []R, render func(R) T) []T {
+	views := make([]T, len(items))
+	for i, item := range items {
+		views[i] = render(item)
+	}
+	return views
+}

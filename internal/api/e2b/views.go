@@ -1,0 +1,134 @@
+package e2b
+
+import (
+	"encoding/json"
+	"time"
+
+	"sandbar/internal/api/e2b/envd"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+// never is the endAt of a sandbox that no timer will end. The SDKs need one.
+var never = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+type identity struct {
+	SandboxID   string `json:"sandboxID"`
+	TemplateID  string `json:"templateID"`
+	Alias       string `json:"alias"`
+	ClientID    string `json:"clientID"`
+	EnvdVersion string `json:"envdVersion"`
+	CPUCount    int    `json:"cpuCount"`
+	MemoryMB    int    `json:"memoryMB"`
+}
+
+func identify(record *sandbox.Sandbox) identity {
+	template := record.TemplateName()
+	return identity{sandbox.ShortID(record.ID), template, template, "sandbar", envd.Version, record.Shape.VCPU, record.Shape.MemoryMiB}
+}
+
+// connection is what an SDK needs to use a sandbox.
+type connection struct {
+	identity
+	Domain       string        `json:"domain"`
+	AccessToken  sandbox.Token `json:"envdAccessToken,omitempty"`
+	TrafficToken sandbox.Token `json:"trafficAccessToken,omitempty"`
+}
+
+func (a *API) renderConnection(record *sandbox.Sandbox) *connection {
+	view := &connection{identity: identify(record), Domain: a.control.Settings.Domain}
+	if record.Secure() {
+		view.AccessToken = record.AccessToken()
+	}
+	if !record.PublicByDefault() {
+		view.TrafficToken = record.TrafficToken()
+	}
+	return view
+}
+
+type listed struct {
+	identity
+	StartedAt  time.Time         `json:"startedAt"`
+	EndAt      time.Time         `json:"endAt"`
+	State      string            `json:"state"`
+	DiskSizeMB int               `json:"diskSizeMB"`
+	Metadata   map[string]string `json:"metadata"`
+	// The Python SDK needs these two, if only as null.
+	PausedRetention *int       `json:"pausedRetentionSeconds"`
+	ExpiresAt       *time.Time `json:"expiresAt"`
+}
+
+// stateOf shows "paused" only once the pause is done.
+func stateOf(record *sandbox.Sandbox) string {
+	if record.State == sandbox.Running || record.Heading() == sandbox.Running {
+		return "running"
+	}
+	return "paused"
+}
+
+func renderListed(record *sandbox.Sandbox) listed {
+	return listed{
+		identity: identify(record), StartedAt: record.CreatedAt, EndAt: endOf(record), State: stateOf(record),
+		DiskSizeMB: record.Shape.DiskMiB, Metadata: record.Metadata.Strings(),
+	}
+}
+
+func endOf(record *sandbox.Sandbox) time.Time {
+	deadline := record.Deadline
+	switch {
+	case stateOf(record) == "paused":
+		return record.UpdatedAt
+	case deadline != nil && deadline.At.IsZero():
+		return record.UpdatedAt.Add(deadline.Length)
+	case deadline != nil:
+		return deadline.At
+	}
+	if at := control.ExpiresAt(record, sandbox.Activity{}); !at.IsZero() {
+		return at
+	}
+	return never
+}
+
+type detail struct {
+	listed
+	Domain         string          `json:"domain"`
+	AccessToken    sandbox.Token   `json:"envdAccessToken,omitempty"`
+	InternetAccess *bool           `json:"allowInternetAccess,omitempty"`
+	Network        networkSettings `json:"network"`
+	Lifecycle      lifecycle       `json:"lifecycle"`
+	PauseMode      string          `json:"pauseMode,omitempty"`
+}
+
+type lifecycle struct {
+	OnTimeout  string `json:"onTimeout"`
+	AutoResume bool   `json:"autoResume"`
+}
+
+func (a *API) renderDetail(record *sandbox.Sandbox) *detail {
+	connection := a.renderConnection(record)
+	view := &detail{
+		listed: renderListed(record), Domain: connection.Domain, AccessToken: connection.AccessToken,
+		Lifecycle: lifecycle{OnTimeout: "pause", AutoResume: record.Idle.Wakes(sandbox.SourceAccess)},
+	}
+	if record.Deadline != nil && record.Deadline.OnTimeout() == sandbox.Delete {
+		view.Lifecycle.OnTimeout = "kill"
+	}
+	if view.State == "paused" {
+		view.PauseMode = "full"
+		if record.State == sandbox.Stopped {
+			view.PauseMode = "filesystem"
+		}
+	}
+	if policy := record.Network; policy != nil && policy.Dialect == sandbox.NetworkDialectE2B {
+		var sent egressRequest
+		_ = json.Unmarshal([]byte(policy.Document), &sent) // compile wrote it
+		view.Network.Egress, view.InternetAccess = sent.Egress, sent.InternetAccess
+	} else {
+		view.InternetAccess = new(policy != nil && policy.Default == sandbox.NetworkAllow)
+	}
+	view.Network.AllowPublicTraffic = new(record.PublicByDefault())
+	if record.E2B != nil {
+		view.Network.MaskRequestHost, view.Network.HTTPSPorts = record.E2B.HostMask, record.E2B.HTTPSPorts
+	}
+	return view
+}
