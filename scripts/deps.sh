@@ -7,9 +7,11 @@
 #   deps.sh packages WHY PACKAGE...    Debian packages
 #   deps.sh go-tool NAME PACKAGE@VERSION
 #   deps.sh python-tool NAME REQUIREMENT...   NAME is a program that they install; PYTHON picks the interpreter
+#   deps.sh node                       Node.js 22.19 or later, and npm
 set -euo pipefail
 
 readonly golangci_version=2.12.2
+readonly node_version=22.22.3
 readonly tools=${SANDBAR_TOOLS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/sandbar-tools}
 
 packages() {
@@ -67,6 +69,37 @@ python_tool() {
   link_tool "$dir/bin/$name"
 }
 
+# Debian 12 has only Node.js 18.
+node_runtime() {
+  local found dir program
+  found=$(PATH=$tools/bin:$PATH node --version 2>/dev/null || true)
+  if printf '%s\n' v22.19.0 "$found" | sort --version-sort --check=quiet; then
+    return
+  fi
+  dir=$(tool_dir node "$node_version")
+  echo "Installing Node.js $node_version" >&2
+  rm -rf "$dir"
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "nodejs=$node_version" >&2
+  else
+    download_node "$dir"
+  fi
+  for program in node npm npx; do
+    link_tool "$dir/bin/$program"
+  done
+}
+
+download_node() {
+  local release=https://nodejs.org/dist/v$node_version archive
+  archive=node-v$node_version-linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/').tar.xz
+  packages "download Node.js" ca-certificates curl xz-utils
+  mkdir -p "$1"
+  curl --fail --silent --show-error --location --output "$1/$archive" "$release/$archive"
+  curl --fail --silent --show-error --location "$release/SHASUMS256.txt" | grep " $archive\$" | (cd "$1" && sha256sum --check --quiet)
+  tar --extract --file "$1/$archive" --directory "$1" --strip-components 1
+  rm "$1/$archive"
+}
+
 run() {
   packages "build images and run virtual machines" \
     ca-certificates debian-archive-keyring e2fsprogs erofs-utils kmod mmdebstrap qemu-system-x86 xz-utils
@@ -77,6 +110,7 @@ case ${1:-} in
   packages) packages "${@:2}" ;;
   go-tool) go_tool "${@:2}" ;;
   python-tool) python_tool "${@:2}" ;;
+  node) node_runtime ;;
   run) run ;;
   test)
     run
@@ -94,7 +128,7 @@ case ${1:-} in
     fi
     ;;
   *)
-    sed -n '5,9s/^# *//p' "$0" >&2
+    sed -n '5,10s/^# *//p' "$0" >&2
     exit 2
     ;;
 esac

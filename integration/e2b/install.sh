@@ -16,6 +16,7 @@ environment() {
   "$dir/$1/bin/pip" install --quiet --no-compile --disable-pip-version-check --requirement "$2"
 }
 
+"$deps" node
 if [[ ! -e $dir/installed ]]; then
   python3 -c 'import ensurepip' 2>/dev/null || "$deps" packages "install E2B's SDKs" python3 python3-venv
   echo "Installing E2B's SDKs" >&2

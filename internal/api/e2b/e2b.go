@@ -13,6 +13,7 @@ import (
 	"sandbar/internal/api/e2b/envd"
 	"sandbar/internal/api/e2b/reply"
 	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
 	"sandbar/internal/control"
 	"sandbar/internal/dataplane"
 	"sandbar/internal/sandbox"
@@ -24,7 +25,6 @@ const patience = 22 * time.Second
 // API holds what the handlers call.
 type API struct {
 	control *control.Service
-	keys    rest.Verifier
 	data    *dataplane.Service
 
 	router *rest.Router
@@ -35,7 +35,7 @@ type API struct {
 
 // New returns the dialect.
 func New(plane *control.Service, keys rest.Verifier, data *dataplane.Service) *API {
-	a := &API{control: plane, keys: keys, data: data, router: rest.NewRouter(keys), envd: envd.Router(data)}
+	a := &API{control: plane, data: data, router: rest.NewRouter(keys), envd: envd.Router(data)}
 	a.addSandboxes()
 	a.addLifecycle()
 	a.addSnapshots()
@@ -80,17 +80,19 @@ func rootOf(path string) string {
 func add[In, Out any](a *API, route rest.Route, handle func(*rest.Call, *In) (Out, error)) {
 	route.Access, route.OptionalBody = rest.Public, true
 	route.Wrap = func(next rest.Handler) rest.Handler {
-		return reply.Errors(func(c *rest.Call) (err error) {
-			if c.Principal, err = a.keys.Verify(c.Context(), apiKey(c.R)); err != nil {
-				return err
-			}
-			if c.Principal.Admin {
-				return sandbox.Errorf(sandbox.CodeForbidden, "this route needs an organization's key, not an administrator's")
-			}
-			return next(c)
-		})
+		return reply.Errors(func(c *rest.Call) error { return c.Guard(apiKey(c.R), next) })
 	}
 	rest.JSON(a.router, route, handle)
+}
+
+// givingTokens adapts a handler whose reply lets its caller into a guest.
+func givingTokens[In, Out any](handle func(*rest.Call, *In) (Out, error)) func(*rest.Call, *In) (Out, error) {
+	return func(c *rest.Call, in *In) (none Out, _ error) {
+		if err := c.Principal.Require(auth.ScopeExec); err != nil {
+			return none, err
+		}
+		return handle(c, in)
+	}
 }
 
 func apiKey(r *http.Request) string { return cmp.Or(r.Header.Get("X-Api-Key"), rest.Bearer(r)) }

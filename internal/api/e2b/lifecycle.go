@@ -13,11 +13,11 @@ func (a *API) addLifecycle() {
 	silent := func(method, suffix, id string) rest.Route {
 		return rest.Route{Method: method, Path: sandboxPath + suffix, ID: id, Status: http.StatusNoContent}
 	}
-	add(a, rest.Route{Method: http.MethodPost, Path: "/v2" + sandboxPath + "/connect", ID: "connect"}, onSandbox(a.connect))
-	add(a, rest.Route{Method: http.MethodPost, Path: sandboxPath + "/connect", ID: "connectV1"}, onSandbox(a.connect))
-	add(a, rest.Route{Method: http.MethodPost, Path: sandboxPath + "/fork", ID: "fork", Status: http.StatusCreated}, onSandbox(a.fork))
-	add(a, silent(http.MethodDelete, "", "kill"), onSandbox(a.kill))
-	add(a, silent(http.MethodPost, "/pause", "pause"), onSandbox(a.pause))
+	add(a, rest.Route{Method: http.MethodPost, Path: "/v2" + sandboxPath + "/connect", ID: "connectSandbox"}, givingTokens(onSandbox(a.connect)))
+	add(a, rest.Route{Method: http.MethodPost, Path: sandboxPath + "/connect", ID: "connectSandboxV1"}, givingTokens(onSandbox(a.connect)))
+	add(a, rest.Route{Method: http.MethodPost, Path: sandboxPath + "/fork", ID: "forkSandbox", Status: http.StatusCreated}, givingTokens(onSandbox(a.fork)))
+	add(a, silent(http.MethodDelete, "", "killSandbox"), onSandbox(a.kill))
+	add(a, silent(http.MethodPost, "/pause", "pauseSandbox"), onSandbox(a.pause))
 	add(a, silent(http.MethodPost, "/timeout", "setTimeout"), onSandbox(a.setTimeout))
 	add(a, silent(http.MethodPut, "/network", "updateNetwork"), onSandbox(a.updateNetwork))
 }

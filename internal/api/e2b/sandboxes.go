@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
 	"sandbar/internal/control"
 	"sandbar/internal/dataplane"
 	"sandbar/internal/sandbox"
@@ -18,11 +19,11 @@ import (
 const sandboxPath = "/sandboxes/{id}"
 
 func (a *API) addSandboxes() {
-	add(a, rest.Route{Method: http.MethodPost, Path: "/v2/sandboxes", ID: "create", Status: http.StatusCreated}, a.create(defaultTimeout))
-	add(a, rest.Route{Method: http.MethodPost, Path: "/sandboxes", ID: "createV1", Status: http.StatusCreated}, a.create(shortTimeout))
-	add(a, rest.Route{Method: http.MethodGet, Path: "/v2/sandboxes", ID: "list"}, a.list)
-	add(a, rest.Route{Method: http.MethodGet, Path: sandboxPath, ID: "get"}, onSandbox(a.get))
-	add(a, rest.Route{Method: http.MethodGet, Path: sandboxPath + "/metrics", ID: "metrics"}, onSandbox(a.metrics))
+	add(a, rest.Route{Method: http.MethodPost, Path: "/v2/sandboxes", ID: "createSandbox", Status: http.StatusCreated}, givingTokens(a.create(defaultTimeout)))
+	add(a, rest.Route{Method: http.MethodPost, Path: "/sandboxes", ID: "createSandboxV1", Status: http.StatusCreated}, givingTokens(a.create(shortTimeout)))
+	add(a, rest.Route{Method: http.MethodGet, Path: "/v2/sandboxes", ID: "listSandboxes"}, a.list)
+	add(a, rest.Route{Method: http.MethodGet, Path: sandboxPath, ID: "getSandbox"}, onSandbox(a.get))
+	add(a, rest.Route{Method: http.MethodGet, Path: sandboxPath + "/metrics", ID: "getMetrics", Scope: auth.ScopeExec}, onSandbox(a.metrics))
 }
 
 func (a *API) get(c *rest.Call, id string, _ *rest.None) (*detail, error) {
@@ -30,7 +31,11 @@ func (a *API) get(c *rest.Call, id string, _ *rest.None) (*detail, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.renderDetail(record), nil
+	view := a.renderDetail(record)
+	if c.Principal.Require(auth.ScopeExec) != nil {
+		view.AccessToken = ""
+	}
+	return view, nil
 }
 
 // filter is what a list is narrowed to.

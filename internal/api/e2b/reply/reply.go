@@ -21,12 +21,15 @@ type Failure struct {
 	ErrorCode string `json:"error_code,omitempty"`
 	SandboxID string `json:"sandboxId,omitempty"`
 	Port      int    `json:"port,omitempty"`
+
+	// final stops the SDKs from retrying a status that they otherwise would.
+	final bool
 }
 
 // Describe returns what the caller may know of err.
 func Describe(err error) Failure {
 	problem := rest.Describe(dataplane.Explain(err))
-	failure := Failure{Code: problem.Status(), Message: problem.Message}
+	failure := Failure{Code: problem.Status(), Message: problem.Message, final: problem.Code == sandbox.CodeQuotaExceeded}
 	switch {
 	case problem.Code == sandbox.CodeIdempotencyConflict:
 		failure.ErrorCode = "idempotency_request_mismatch"
@@ -72,6 +75,9 @@ func (f Failure) Send(w http.ResponseWriter) {
 	header.Set("Cache-Control", "no-store")
 	if f.Code == http.StatusServiceUnavailable {
 		header.Set("Retry-After", "1")
+	}
+	if f.final {
+		header.Set("Should-Retry", "false")
 	}
 	w.WriteHeader(f.Code)
 	_ = json.NewEncoder(w).Encode(f) // a caller that left needs no answer
