@@ -25,7 +25,7 @@ var openRoutes = []string{"/healthz", "/readyz", "/openapi.json", "/openapi-m1.j
 const (
 	anyBody = `{"command": ["true"], "path": "/a", "old_path": "/a", "new_path": "/b", "length": 1, "signal": 1, "count": 1,
 		"data_base64": "YQ==", "entries": [{"path": "/a", "data_base64": "YQ=="}], "port": 80, "protocol": "http", "timeout": "1m",
-		"snapshot_name": "a", "metadata": {}, "window_seconds": 1}`
+		"snapshot_name": "a", "release": "latest", "metadata": {}, "window_seconds": 1}`
 	anyQuery = "?path=/a"
 )
 
@@ -33,6 +33,9 @@ const (
 var ownBodies = map[string]string{
 	"createProtocolSession": `{"port": 80, "protocol": "cdp"}`,
 }
+
+// ownNames are the routes whose wildcard names something new, of the caller's own.
+var ownNames = []string{"createBuildContext", "createTemplateBuild"}
 
 // belongings are one of each thing that a tenant can own, by the name of its wildcard.
 type belongings map[string]string
@@ -43,16 +46,20 @@ func (s *service) newBelongings(owner tenant) (_ belongings, attachToken string)
 	checkpoint := s.do(owner.key, "POST", path+":checkpoint", "{}").expect(202)
 	s.do(owner.key, "POST", path+":wake", "").expect(202)
 	session := s.do(owner.key, "POST", path+"/commands", `{"command": ["true"]}`).expect(201)
-	reference := sandbox.NewID("")
+	reference, build := sandbox.NewID(""), sandbox.NewID(sandbox.BuildPrefix)
+	image := sandbox.Image{Owner: owner.org}.Seal()
 	s.check(s.Control.Store.Update(s.t.Context(), func(tx *store.Tx) error {
 		store.CredentialReferences.Put(tx, &store.CredentialReference{ID: reference, Org: owner.org})
-		store.Templates.Put(tx, &sandbox.Template{Org: owner.org, Name: "of-" + reference})
+		store.Templates.Put(tx, &sandbox.Template{Org: owner.org, Name: "of-" + reference, Tags: map[string]string{"latest": image.Digest}})
+		store.Releases.Put(tx, &sandbox.Release{Template: "of-" + reference, Image: image})
+		store.Builds.Put(tx, &sandbox.Build{ID: build, Org: owner.org, Template: "of-" + reference, State: sandbox.BuildWaiting})
 		return nil
 	}))
 	return belongings{
 		"sandbox_id": box, "operation_id": checkpoint.text("operation_id"), "snapshot_id": checkpoint.text("snapshot_id"),
 		"session_id": session.text("session_id"), "process_id": session.text("process_id"), "port": "80",
 		"credential_reference_id": reference, "name": "of-" + reference, "org_id": owner.org, "key_id": owner.keyID,
+		"job_id": build, "release": "latest", "tag": "latest",
 	}, session.text("attach", "token")
 }
 
@@ -120,6 +127,9 @@ func TestEveryRouteRefusesWrongCredentials(t *testing.T) {
 				continue
 			}
 			refuses(things, "an administrator's key", s.adminKey, 403)
+			if slices.Contains(ownNames, route.ID) {
+				continue
+			}
 			if _, owned := things.request(route, ""); owned {
 				refuses(things, "a foreign key", stranger.key, 404)
 			} else if strings.Contains(strings.ReplaceAll(route.Path, "{path...}", ""), "{") {
@@ -134,7 +144,8 @@ func TestEveryRouteRefusesWrongCredentials(t *testing.T) {
 
 	// The refusals were not for want of the things, which are all still there.
 	for _, path := range []string{
-		"/v1/sandboxes/{sandbox_id}/sessions/{session_id}", "/v1/operations/{operation_id}", "/v1/snapshots/{snapshot_id}", "/v1/templates/{name}",
+		"/v1/sandboxes/{sandbox_id}/sessions/{session_id}", "/v1/operations/{operation_id}", "/v1/snapshots/{snapshot_id}",
+		"/v1/templates/{name}/releases/{release}", "/v1/templates/{name}/builds/{job_id}",
 	} {
 		request, _ := things.request(rest.Route{Method: "GET", Path: path}, owner.key)
 		s.send(request).expect(200)
