@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"sandbar/internal/api"
+	"sandbar/internal/api/e2b"
 	"sandbar/internal/api/rest"
 	"sandbar/internal/auth"
 	"sandbar/internal/dataplane"
@@ -26,7 +28,8 @@ const (
 	anyBody = `{"command": ["true"], "path": "/a", "old_path": "/a", "new_path": "/b", "length": 1, "signal": 1, "count": 1,
 		"data_base64": "YQ==", "entries": [{"path": "/a", "data_base64": "YQ=="}], "port": 80, "protocol": "http", "timeout": "1m",
 		"snapshot_name": "a", "release": "latest", "metadata": {}, "window_seconds": 1}`
-	anyQuery = "?path=/a"
+	anyE2BBody = `{"timeout": 60, "value": "a"}`
+	anyQuery   = "?path=/a"
 )
 
 // ownBodies replace anyBody, by the route's id.
@@ -55,7 +58,10 @@ func (s *service) newBelongings(owner tenant) (_ belongings, attachToken string)
 		store.Builds.Put(tx, &sandbox.Build{ID: build, Org: owner.org, Template: "of-" + reference, State: sandbox.BuildWaiting})
 		return nil
 	}))
+	secret, err := s.Control.CreateSecret(s.t.Context(), owner.org, "of-"+reference, "value", nil)
+	s.check(err)
 	return belongings{
+		"id": sandbox.ShortID(box), "secret": secret.ID, "name...": checkpoint.text("snapshot_id"),
 		"sandbox_id": box, "operation_id": checkpoint.text("operation_id"), "snapshot_id": checkpoint.text("snapshot_id"),
 		"session_id": session.text("session_id"), "process_id": session.text("process_id"), "port": "80",
 		"credential_reference_id": reference, "name": "of-" + reference, "org_id": owner.org, "key_id": owner.keyID,
@@ -74,10 +80,14 @@ func (b belongings) request(route rest.Route, key string) (_ *http.Request, owne
 		}
 		return sandbox.NewID("")
 	})
-	body, own := ownBodies[route.ID]
-	if !own {
-		body = anyBody
+	if route.Path == "/{path...}" { // E2B's last resort is reached only below its own roots
+		path = "/sandboxes/a/b" + path
 	}
+	body := anyBody
+	if strings.HasPrefix(route.ID, "e2b.") {
+		body = anyE2BBody
+	}
+	body = cmp.Or(ownBodies[route.ID], body)
 	return newRequest(key, strings.Replace(route.Method, rest.AnyMethod, "GET", 1), path+anyQuery, body), owned
 }
 
@@ -101,7 +111,7 @@ func TestEveryRouteRefusesWrongCredentials(t *testing.T) {
 	}
 	time.Sleep(time.Millisecond)
 
-	for _, route := range api.Routes(s.Config) {
+	for _, route := range append(api.Routes(s.Config), e2b.New(s.Control, s.Auth, s.Data).Routes()...) {
 		refuses := func(things belongings, what, key string, want int) {
 			request, _ := things.request(route, key)
 			if got := s.send(request); got.Code != want {

@@ -168,7 +168,7 @@ func (s *service) newSandbox(org string, wake bool) string {
 	id, shape := sandbox.NewID(sandbox.SandboxPrefix), sandbox.Shape{VCPU: 2, MemoryMiB: 512, DiskMiB: 1024}
 	s.check(s.Control.Store.Update(s.t.Context(), func(tx *store.Tx) error {
 		store.Sandboxes.Put(tx, &sandbox.Sandbox{
-			ID: id, Org: org, Template: "base", State: sandbox.Suspended, Shape: shape, CreatedAt: tx.Now,
+			ID: id, Org: org, Template: "base", State: sandbox.Suspended, Shape: shape, CreatedAt: tx.Now, TokenSeed: sandbox.NewID(""),
 			Saved: &sandbox.Saved{Shape: shape, Memory: &sandbox.Compat{}},
 		})
 		return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
 )
 
 const (
@@ -28,6 +29,8 @@ type visit struct {
 	keyID     string
 	targets   []string
 	forwarded bool
+	watched   []string
+	keysByOrg map[string][]string
 }
 
 type visitKey struct{}
@@ -38,7 +41,7 @@ func (s *Service) Track(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, end := context.WithCancelCause(r.Context())
 		defer end(nil)
-		next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, visitKey{}, &visit{service: s, ctx: ctx, end: end})))
+		next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, visitKey{}, &visit{service: s, ctx: ctx, end: end, keysByOrg: map[string][]string{}})))
 	})
 }
 
@@ -61,8 +64,12 @@ func Bind(ctx context.Context, keyID string) error {
 	if err := v.service.StillValid(ctx, keyID); err != nil {
 		return err
 	}
-	withVisit(ctx, func(v *visit) { v.keyID = keyID })
-	go v.watch(keyID)
+	withVisit(ctx, func(v *visit) {
+		if v.keyID = keyID; !slices.Contains(v.watched, keyID) {
+			v.watched = append(v.watched, keyID)
+			go v.watch(keyID)
+		}
+	})
 	return nil
 }
 
@@ -84,6 +91,19 @@ func (v *visit) watch(keyID string) {
 func KeyOf(ctx context.Context) (keyID string) {
 	withVisit(ctx, func(v *visit) { keyID = v.keyID })
 	return keyID
+}
+
+// KeysOf returns the ids of an organization's keys, which it reads once for each request.
+func KeysOf(ctx context.Context, org string) (ids []string, err error) {
+	withVisit(ctx, func(v *visit) {
+		if ids = v.keysByOrg[org]; ids == nil {
+			ids, err = v.service.store.Links(ctx, store.APIKeysOf(org))
+		}
+		if err == nil {
+			v.keysByOrg[org] = ids
+		}
+	})
+	return ids, err
 }
 
 // maxTargets bounds an audit entry.

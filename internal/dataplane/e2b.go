@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"sandbar/internal/auth"
 	"sandbar/internal/guest"
 	"sandbar/internal/host/access"
 	"sandbar/internal/sandbox"
@@ -33,9 +34,15 @@ var contextRoutes = regexp.MustCompile(`^/contexts(/[\w-]+(/restart)?)?$`)
 // caller who has neither an API key nor a link.
 func admitByToken(r *http.Request, record *sandbox.Sandbox, port int) error {
 	public := record.PublicByDefault() && record.Ingress.Port(port).Port == 0
+	var refusal error
+	if !public {
+		refusal = checkToken(r, TrafficTokenHeader, record.TrafficToken)
+	}
 	switch {
-	case !public && !record.TrafficToken().Matches(r.Header.Get(TrafficTokenHeader)):
+	case sandbox.CodeOf(refusal) == sandbox.CodeUnauthorized:
 		return sandbox.Errorf(sandbox.CodeUnauthorized, "port %d is private: send an API key, or open a link to it", port).With("reason", ReasonPrivatePort)
+	case refusal != nil:
+		return refusal
 	case port == sandbox.InterpreterPort && record.Secure() && !contextRoutes.MatchString(r.URL.EscapedPath()):
 		return CheckAccessToken(r, record)
 	}
@@ -44,16 +51,28 @@ func admitByToken(r *http.Request, record *sandbox.Sandbox, port int) error {
 
 // CheckAccessToken refuses a request that lacks the sandbox's access token.
 func CheckAccessToken(r *http.Request, record *sandbox.Sandbox) error {
-	if record.Secure() && !record.AccessToken().Matches(r.Header.Get(AccessTokenHeader)) {
-		return sandbox.Errorf(sandbox.CodeUnauthorized, "send the sandbox's access token as %s", AccessTokenHeader)
+	if !record.Secure() {
+		return nil
 	}
-	return nil
+	return checkToken(r, AccessTokenHeader, record.AccessToken)
+}
+
+// checkToken also has r end with the key that the token was given to.
+func checkToken(r *http.Request, header string, tokenOf func(keyID string) sandbox.Token) error {
+	given := r.Header.Get(header)
+	keyID := sandbox.KeyOfToken(given)
+	if !tokenOf(keyID).Matches(given) {
+		return sandbox.Errorf(sandbox.CodeUnauthorized, "send the sandbox's access token as %s", header)
+	}
+	return auth.Bind(r.Context(), keyID)
 }
 
 // applyE2B readies a request for the guest's port as the sandbox's settings say.
 func applyE2B(out *http.Request, record *sandbox.Sandbox, port int) {
 	out.Header.Del(TrafficTokenHeader)
-	filter(out.Header, AccessTokenHeader, "", record.AccessToken().Matches)
+	filter(out.Header, AccessTokenHeader, "", func(given string) bool {
+		return record.AccessToken(sandbox.KeyOfToken(given)).Matches(given)
+	})
 	out.Host = cmp.Or(record.E2B.MaskedHost(port), out.Host)
 	if record.E2B.SpeaksTLS(port) {
 		out.URL.Scheme = "https"

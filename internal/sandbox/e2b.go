@@ -67,8 +67,14 @@ func (s *Sandbox) PublicByDefault() bool { return s.E2B != nil && s.E2B.PublicTr
 // Secure says whether commands and files need AccessToken.
 func (s *Sandbox) Secure() bool { return s.E2B == nil || !s.E2B.Insecure }
 
-// Token is a credential for one sandbox. The empty one matches nothing.
+// Token is a credential for one sandbox. It begins with the id of the API key
+// that it was given to, and is valid only while that is. The empty one matches nothing.
 type Token string
+
+const keyIDLength = len("key_") + 24
+
+// KeyOfToken returns the id of the API key that a Token claims to belong to.
+func KeyOfToken(given string) string { return given[:min(len(given), keyIDLength)] }
 
 // Matches compares in constant time.
 func (t Token) Matches(given string) bool {
@@ -76,18 +82,18 @@ func (t Token) Matches(given string) bool {
 }
 
 // AccessToken admits its holder to the sandbox's commands and files.
-func (s *Sandbox) AccessToken() Token { return s.token("access") }
+func (s *Sandbox) AccessToken(keyID string) Token { return s.token("access", keyID) }
 
 // TrafficToken admits its holder to the sandbox's private ports.
-func (s *Sandbox) TrafficToken() Token { return s.token("traffic") }
+func (s *Sandbox) TrafficToken(keyID string) Token { return s.token("traffic", keyID) }
 
-func (s *Sandbox) token(purpose string) Token {
-	if s.TokenSeed == "" {
+func (s *Sandbox) token(purpose, keyID string) Token {
+	if s.TokenSeed == "" || len(keyID) != keyIDLength {
 		return ""
 	}
 	mac := hmac.New(sha256.New, []byte(s.TokenSeed))
-	mac.Write([]byte(purpose))
-	return Token(hex.EncodeToString(mac.Sum(nil)))
+	mac.Write([]byte(purpose + keyID))
+	return Token(keyID + hex.EncodeToString(mac.Sum(nil)))
 }
 
 // TemplateName is Template without its tag or digest.

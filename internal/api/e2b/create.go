@@ -144,7 +144,7 @@ func (a *API) create(timeout time.Duration) func(*rest.Call, *createRequest) (*c
 		if err != nil {
 			return nil, err
 		}
-		return a.renderConnection(record), nil
+		return a.renderConnection(c.Principal, record), nil
 	}
 }
 

@@ -78,7 +78,7 @@ func rootOf(path string) string {
 
 // add adds a route that needs an API key, with this dialect's header and errors.
 func add[In, Out any](a *API, route rest.Route, handle func(*rest.Call, *In) (Out, error)) {
-	route.Access, route.OptionalBody = rest.Public, true
+	route.ID, route.Access, route.OptionalBody = "e2b."+route.ID, rest.Public, true
 	route.Wrap = func(next rest.Handler) rest.Handler {
 		return reply.Errors(func(c *rest.Call) error { return c.Guard(apiKey(c.R), next) })
 	}
@@ -127,6 +127,7 @@ func onSandbox[In, Out any](handle func(c *rest.Call, id string, in *In) (Out, e
 		if !ok {
 			return none, sandbox.Errorf(sandbox.CodeNotFound, "sandbox %.64q was not found", c.Param("id"))
 		}
+		auth.NoteTargets(c.Context(), id)
 		return handle(c, id, in)
 	}
 }

@@ -42,9 +42,9 @@ func (a *API) connect(c *rest.Call, id string, in *connectRequest) (*connection,
 	case err != nil:
 		return nil, err
 	case woken:
-		return nil, c.Reply(http.StatusCreated, a.renderConnection(record))
+		return nil, c.Reply(http.StatusCreated, a.renderConnection(c.Principal, record))
 	}
-	return a.renderConnection(record), nil
+	return a.renderConnection(c.Principal, record), nil
 }
 
 func (a *API) kill(c *rest.Call, id string, _ *rest.None) (none rest.None, _ error) {
@@ -122,6 +122,6 @@ func (a *API) fork(c *rest.Call, id string, in *forkRequest) ([]forkResult, erro
 			reply.Log(c, fork.Err)
 			return forkResult{Error: new(reply.Describe(fork.Err))}
 		}
-		return forkResult{Sandbox: a.renderConnection(fork.Sandbox)}
+		return forkResult{Sandbox: a.renderConnection(c.Principal, fork.Sandbox)}
 	}), err
 }

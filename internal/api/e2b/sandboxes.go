@@ -31,11 +31,7 @@ func (a *API) get(c *rest.Call, id string, _ *rest.None) (*detail, error) {
 	if err != nil {
 		return nil, err
 	}
-	view := a.renderDetail(record)
-	if c.Principal.Require(auth.ScopeExec) != nil {
-		view.AccessToken = ""
-	}
-	return view, nil
+	return a.renderDetail(c.Principal, record), nil
 }
 
 // filter is what a list is narrowed to.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"sandbar/internal/api/e2b/envd"
+	"sandbar/internal/auth"
 	"sandbar/internal/control"
 	"sandbar/internal/sandbox"
 )
@@ -35,13 +36,17 @@ type connection struct {
 	TrafficToken sandbox.Token `json:"trafficAccessToken,omitempty"`
 }
 
-func (a *API) renderConnection(record *sandbox.Sandbox) *connection {
+// renderConnection gives tokens only to a key that may reach into guests.
+func (a *API) renderConnection(who auth.Principal, record *sandbox.Sandbox) *connection {
 	view := &connection{identity: identify(record), Domain: a.control.Settings.Domain}
+	if who.Require(auth.ScopeExec) != nil {
+		return view
+	}
 	if record.Secure() {
-		view.AccessToken = record.AccessToken()
+		view.AccessToken = record.AccessToken(who.KeyID)
 	}
 	if !record.PublicByDefault() {
-		view.TrafficToken = record.TrafficToken()
+		view.TrafficToken = record.TrafficToken(who.KeyID)
 	}
 	return view
 }
@@ -104,8 +109,8 @@ type lifecycle struct {
 	AutoResume bool   `json:"autoResume"`
 }
 
-func (a *API) renderDetail(record *sandbox.Sandbox) *detail {
-	connection := a.renderConnection(record)
+func (a *API) renderDetail(who auth.Principal, record *sandbox.Sandbox) *detail {
+	connection := a.renderConnection(who, record)
 	view := &detail{
 		listed: renderListed(record), Domain: connection.Domain, AccessToken: connection.AccessToken,
 		Lifecycle: lifecycle{OnTimeout: "pause", AutoResume: record.Idle.Wakes(sandbox.SourceAccess)},
