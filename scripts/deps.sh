@@ -115,6 +115,7 @@ case ${1:-} in
   test)
     run
     packages "test a guest's page in a browser" chromium
+    packages "make test images" bash-static busybox-static
     go_tool gotestsum gotest.tools/gotestsum@v1.13.0
     go_tool aws-lambda-rie \
       github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
