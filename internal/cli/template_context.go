@@ -27,14 +27,14 @@ import (
 // maxContextBytes is the most that S3 takes in one PUT.
 const maxContextBytes = 5 << 30
 
-// readText reads a file as UTF-8, or as its byte order mark says.
+// readText reads a file as UTF-8, or as its byte order mark says, with any system's line ends.
 func readText(name string) (string, error) {
 	data, err := os.ReadFile(name)
 	if err != nil {
 		return "", err
 	}
 	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
-	return text, err
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
 }
 
 // uploadContext sends dir to the service, and returns the hash that names it there.
