@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"sandbar/integration/harness"
-	"sandbar/internal/guest"
 	"sandbar/internal/local/faults"
 )
 
@@ -135,7 +134,7 @@ func testGuestDeaths(t *testing.T, stack *harness.Stack) {
 		"VMM killed":   "",
 		"panic":        "echo c > /proc/sysrq-trigger",
 		"power off":    "echo o > /proc/sysrq-trigger",
-		"silent agent": "ip route add blackhole " + guest.GatewayIP,
+		"silent agent": "ip link set eth0 down",
 	} {
 		box.Sh(t, "echo '"+name+"' > note; sync")
 		stream := box.Command(t, harness.Object{"command": []string{"sh", "-c", "sleep 0.5; " + cmp.Or(script, ":") + "; sleep 600"}, "user": "root"}).Attach(t, "")
