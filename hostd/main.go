@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 
@@ -40,6 +41,9 @@ import (
 // idleTimeout exceeds the load balancer's, so that the balancer closes first.
 const idleTimeout = 10 * time.Minute
 
+// answerTime is how long AWS may be silent, beyond a long poll, before a call is tried again.
+const answerTime = 20 * time.Second
+
 func main() {
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
 	// net/http logs what a server sent unasked, which could echo an injected secret.
@@ -60,7 +64,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	cloud, err := config.LoadDefaultConfig(ctx)
+	cloud, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(
+		func(transport *http.Transport) { transport.ResponseHeaderTimeout = set.QueuePoll + answerTime })))
 	if err != nil {
 		return fmt.Errorf("read AWS settings: %w", err)
 	}
@@ -76,6 +81,7 @@ func run() error {
 		Handler:           newHandler(ctx, set, cloud, machine),
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       idleTimeout,
+		ConnState:         dataplane.BoundBuffers,
 	}
 	ended := make(chan error, 2)
 	go func() { ended <- server.Serve(listener) }()

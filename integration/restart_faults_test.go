@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"sandbar/integration/harness"
 	"sandbar/internal/local/faults"
 )
@@ -85,6 +87,58 @@ func TestHostdKilledAtEachStep(t *testing.T) {
 		})
 	}
 	wantCount(t, neighbour, 1)
+}
+
+func TestStopFlushesAfterARestart(t *testing.T) {
+	stack := harness.Shared(t)
+	box := stack.Create(t, nil)
+	host := hostOf(t, stack, box.ID)
+	box.Sh(t, "echo unsynced > note")
+	held := stack.Faults.Hold(faults.Match{Service: faults.DynamoDB, Action: "GetItem", Component: host.Component, Body: "sandbox#" + box.ID})
+	stop := box.Do(t, http.MethodPost, box.Path(":stop"), nil)
+	killAt(t, stack, host, held)
+	box.Succeed(t, stop)
+	box.Act(t, "start")
+	if got := box.Sh(t, "cat note"); got != "unsynced" {
+		t.Errorf("the note holds %q", got)
+	}
+}
+
+func TestKeyedRetriesActOnce(t *testing.T) {
+	stack := harness.Shared(t)
+	org, key := stack.NewOrg(t), []string{"Idempotency-Key", "once"}
+	vms := func() int { return len(stack.Host(0).VMDirs()) + len(stack.Host(1).VMDirs()) }
+	before := vms()
+	replies := make([]*harness.Reply, 20)
+	var creates errgroup.Group
+	for i := range replies {
+		request := org.Request(t, http.MethodPost, "/v1/sandboxes", harness.Object{"template": "base"}, key...)
+		creates.Go(func() (err error) {
+			replies[i], err = harness.Send(request)
+			return err
+		})
+	}
+	if err := creates.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	box := org.Own(t, replies[0].Text("sandbox_id"))
+	for _, reply := range replies {
+		if org.Succeed(t, reply); reply.Text("sandbox_id") != box.ID {
+			t.Fatalf("one key made %s and another; %s", box.ID, reply)
+		}
+	}
+	if vms() > before+1 {
+		t.Errorf("one key made %d VMs", vms()-before)
+	}
+
+	command := func() *harness.Reply {
+		return box.Do(t, http.MethodPost, box.Path("/commands"), harness.Object{"command": []string{"true"}}, key...).Expect(t, http.StatusCreated)
+	}
+	first := command()
+	box.Act(t, "pause")
+	if again := command(); again.Text("session_id") != first.Text("session_id") {
+		t.Errorf("the repeat on a paused sandbox is another session; %s", again)
+	}
 }
 
 // TestServicesFail takes each service away for SANDBAR_TEST_OUTAGE, by default

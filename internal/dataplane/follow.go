@@ -1,6 +1,7 @@
 package dataplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,7 +10,6 @@ import (
 	"sandbar/internal/guest"
 	"sandbar/internal/host/access"
 	"sandbar/internal/sandbox"
-	"sandbar/internal/store"
 )
 
 // Feed names a stream from a guest: a process's output, or a watch.
@@ -125,14 +125,11 @@ func (s *Service) locateFeed(ctx context.Context, target Target, f *follower) (p
 	// An open stream must not undo a suspend that somebody asked for.
 	find.dormant, find.passive = true, true
 	found, err := s.locate(ctx, find)
-	if err == nil && f.Session != "" {
-		// It may have been revoked through another host meanwhile.
-		if session, _ := store.Sessions.Find(ctx, s.store, store.SessionKey(f.Session)); session != nil && session.Revoked {
-			if found.guest != nil {
-				found.guest.Release()
-			}
-			return place{}, errRevoked
-		}
+	if err == nil {
+		err = s.checkRevoked(ctx, f.Session)
+	}
+	if err != nil && found.guest != nil {
+		found.guest.Release()
 	}
 	return found, err
 }
@@ -254,8 +251,14 @@ func (s *Service) Control(ctx context.Context, target Target, feed Feed, order O
 		Feed: Feed{Boot: feed.Boot, Process: feed.Process}, Order: &order, Once: randomHex(16),
 	}
 	pace := pacer{longest: time.Second}
+	alive := func(record *sandbox.Sandbox) error {
+		return cmp.Or(sameBoot(feed.Boot)(record), s.checkRevoked(ctx, feed.Session))
+	}
 	for fresh := false; ; fresh = true {
-		found, err := s.locate(ctx, &search{Target: target, fresh: fresh, dormant: true, alive: sameBoot(feed.Boot)})
+		if s.revoked.Contains(feed.Session) {
+			return errRevoked
+		}
+		found, err := s.locate(ctx, &search{Target: target, fresh: fresh, dormant: true, alive: alive})
 		if err != nil {
 			return err
 		}

@@ -32,8 +32,9 @@ const (
 const (
 	maxHops = 4
 	// The Lambda's limits: a reply must fit 6 MB as base64, within API Gateway's 30 s.
-	relayBytes = 4 << 20
-	relayTime  = 25 * time.Second
+	relayBytes  = 4 << 20
+	relayTime   = 25 * time.Second
+	relayMargin = 5 * time.Second
 )
 
 // Relayed says whether the client sent r to the API origin.
@@ -83,7 +84,7 @@ func (s *Service) dispatch(w http.ResponseWriter, r *http.Request, find *search)
 	}
 	hops, _ := strconv.Atoi(r.Header.Get(hopsHeader))
 	find.minEpoch, _ = strconv.ParseInt(r.Header.Get(epochHeader), 10, 64)
-	find.fresh = hops > 0
+	find.fresh, find.relayed = hops > 0, s.Relayed(r)
 	body := &forwardedBody{source: r.Body}
 	for {
 		found, err := s.locateSoon(ctx, find)

@@ -120,6 +120,8 @@ type search struct {
 	Target
 	// minEpoch is what the host that forwarded the request knew.
 	minEpoch int64
+	// relayed callers hear that the sandbox is not ready before the Lambda runs out of time.
+	relayed bool
 	// fresh passes over the cached route.
 	fresh bool
 	// dormant waits for somebody else to wake a paused or suspended sandbox.
@@ -255,8 +257,8 @@ func (s *Service) wake(ctx context.Context, find *search, record *sandbox.Sandbo
 // locateSoon is locate for a caller who is waiting for an answer.
 func (s *Service) locateSoon(ctx context.Context, find *search) (place, error) {
 	patience := readyWait
-	if s.host == nil {
-		patience = relayTime
+	if find.relayed {
+		patience = relayTime - relayMargin
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience,
 		sandbox.Errorf(CodeNotReady, "sandbox %s is not running yet; try again", find.Sandbox))

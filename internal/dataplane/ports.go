@@ -62,6 +62,13 @@ func (s *Service) UsePort(ctx context.Context, local *access.Guest, port int, se
 		}
 		ctx, releases = held, append(releases, drop)
 	}
+	// It may have been revoked while the caller waited for the guest, with no hold to end.
+	if session != nil && lasting {
+		if err := s.checkRevoked(ctx, session.ID); err != nil {
+			release()
+			return nil, err
+		}
+	}
 	if session != nil {
 		s.attachedBefore.Add(session.ID, true)
 	}

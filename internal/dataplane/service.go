@@ -51,6 +51,8 @@ type Service struct {
 	departures     departures
 	usages         usages
 	madeByE2B      *lru.Cache[string, bool]
+	// revoked are the sessions that were revoked through this host.
+	revoked *lru.Cache[string, bool]
 }
 
 const (
@@ -66,8 +68,9 @@ func New(cfg Config) *Service {
 		settings: cfg.Settings, store: cfg.Store, host: cfg.Host, waker: cfg.Waker,
 		fleet: store.NewFleet(cfg.Store), routes: newCache[route](), madeByE2B: newCache[bool](),
 		tickets: newCache[*sandbox.Ticket](), relaySecrets: newCache[relaySecret](), attachedBefore: newCache[bool](),
+		revoked: newCache[bool](),
 		peers: &http.Transport{
-			DialContext: dialPeer, DisableCompression: true,
+			DialContext: DialHost, DisableCompression: true,
 			MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second,
 		},
 	}
@@ -84,7 +87,16 @@ func (s *Service) OnHost() bool { return s.host != nil }
 // DataURL is the origin that serves streams.
 func (s *Service) DataURL() string { return s.settings.DataURL }
 
-func dialPeer(ctx context.Context, network, address string) (net.Conn, error) {
+// BoundBuffers is an http.Server's ConnState. Output that waits in socket buffers
+// is lost with the connection, and only so much can be replayed by the agent.
+func BoundBuffers(conn net.Conn, state http.ConnState) {
+	if tcp, ok := conn.(*net.TCPConn); ok && state == http.StateNew {
+		_ = tcp.SetWriteBuffer(peerBuffer)
+	}
+}
+
+// DialHost connects to a hostd, with a bounded buffer as for BoundBuffers.
+func DialHost(ctx context.Context, network, address string) (net.Conn, error) {
 	dialer := net.Dialer{
 		Timeout:         3 * time.Second,
 		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 3 * time.Second, Count: 4},

@@ -50,46 +50,73 @@ func runsWithSameBoot(record *sandbox.Sandbox) bool {
 // CreateSession stores a session of wanted's kind and arguments, and returns it
 // with its token. A repeat returns the same session with a new token.
 func (s *Service) CreateSession(ctx context.Context, record *sandbox.Sandbox, wanted sandbox.Session, key store.Idempotency) (*sandbox.Session, string, error) {
-	token := tokenPrefix + sandbox.ShortID(record.ID) + randomHex(16)
 	session := &wanted
 	session.ID, session.Org, session.Sandbox = wanted.Kind.NewID(), record.Org, record.ID
 	session.Boot, session.CreatedAt = record.Boot, time.Now().UTC()
-	save := func(tx *store.Tx) {
-		session.KeyID = auth.KeyOf(ctx)
-		session.TokenHash, session.TokenExpiresAt, session.UpdatedAt = hash(token), tx.Now.Add(sandbox.AttachTokenLifetime), tx.Now
-		store.Sessions.Put(tx, session)
-	}
+	token := newToken(record)
 	id, replayed, err := store.Once(ctx, s.store, key, func(tx *store.Tx) (string, error) {
-		save(tx)
+		saveWithToken(ctx, tx, session, token)
 		store.SessionEntries.Put(tx, &store.SessionEntry{Sandbox: record.ID, Session: session.ID, ExpiresAt: session.ExpiresAt()})
 		if session.Port == 0 {
 			return session.ID, nil
 		}
 		return session.ID, s.openForSession(ctx, tx, session)
 	})
-	if replayed {
-		err = s.store.Update(ctx, func(tx *store.Tx) (err error) {
-			switch session, err = store.Sessions.Find(ctx, tx, store.SessionKey(id)); {
-			case err != nil:
-				return err
-			case session == nil:
-				return sessionEnded("it expired")
-			case session.Revoked:
-				return sessionEnded("it was revoked")
-			case session.Boot < record.Boot:
-				return errRebooted
-			}
-			save(tx)
-			return nil
-		})
-	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, "", err
-	}
-	if session.Port != 0 && !replayed {
+	case replayed:
+		return s.renewToken(ctx, record, id)
+	case session.Port != 0:
 		s.applyIngress(ctx, record.ID, session.Port, func(e sandbox.Exposure) bool { return (e.Port != 0 || record.PublicByDefault()) && !e.Closed })
 	}
 	return session, token, nil
+}
+
+// ReplaySession answers a repeat of CreateSession although the sandbox no longer
+// runs. If the key is new, it returns refusal.
+func (s *Service) ReplaySession(ctx context.Context, target Target, key store.Idempotency, refusal error) (*sandbox.Session, string, error) {
+	id, _, err := store.Once(ctx, s.store, key, func(*store.Tx) (string, error) { return "", refusal })
+	if err != nil {
+		return nil, "", err
+	}
+	record, err := s.read(ctx, target)
+	if err != nil {
+		return nil, "", err
+	}
+	return s.renewToken(ctx, record, id)
+}
+
+func (s *Service) renewToken(ctx context.Context, record *sandbox.Sandbox, id string) (session *sandbox.Session, token string, err error) {
+	token = newToken(record)
+	err = s.store.Update(ctx, func(tx *store.Tx) (err error) {
+		switch session, err = store.Sessions.Find(ctx, tx, store.SessionKey(id)); {
+		case err != nil:
+			return err
+		case session == nil:
+			return sessionEnded("it expired")
+		case session.Revoked:
+			return sessionEnded("it was revoked")
+		case session.Boot < record.Boot:
+			return errRebooted
+		}
+		saveWithToken(ctx, tx, session, token)
+		return nil
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	return session, token, nil
+}
+
+func newToken(record *sandbox.Sandbox) string {
+	return tokenPrefix + sandbox.ShortID(record.ID) + randomHex(16)
+}
+
+func saveWithToken(ctx context.Context, tx *store.Tx, session *sandbox.Session, token string) {
+	session.KeyID = auth.KeyOf(ctx)
+	session.TokenHash, session.TokenExpiresAt, session.UpdatedAt = hash(token), tx.Now.Add(sandbox.AttachTokenLifetime), tx.Now
+	store.Sessions.Put(tx, session)
 }
 
 var errRebooted = sessionEnded("the sandbox's processes have been stopped since")
@@ -128,9 +155,23 @@ func (s *Service) Revoke(ctx context.Context, record *sandbox.Sandbox, id string
 		return err
 	})
 	if err == nil {
+		s.revoked.Add(id, true)
 		s.holds.end(id, errRevoked)
 	}
 	return session, err
+}
+
+// checkRevoked asks the table, since a session whose sandbox was not running
+// here may have been revoked through any host.
+func (s *Service) checkRevoked(ctx context.Context, id string) error {
+	if id == "" {
+		return nil
+	}
+	// An outage of the table must not end streams.
+	if session, _ := store.Sessions.Find(ctx, s.store, store.SessionKey(id)); session != nil && session.Revoked {
+		return errRevoked
+	}
+	return nil
 }
 
 // NoteAttach counts an attach that is not the session's first, and says whether

@@ -172,7 +172,9 @@ func (h *Host) fenceIfLapsing() {
 // ringAssigned looks at every sandbox that the table or this machine says is here.
 func (h *Host) ringAssigned() error {
 	h.ringResidents()
-	assigned, err := h.Store.Links(h.life, store.SandboxesOn(h.id))
+	ctx, cancel := context.WithTimeout(h.life, h.Settings.HostLease/renewalsPerLease) // renewals wait for this
+	defer cancel()
+	assigned, err := h.Store.Links(ctx, store.SandboxesOn(h.id))
 	for _, id := range assigned {
 		h.Ring(id)
 	}

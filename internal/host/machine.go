@@ -57,6 +57,9 @@ func (h *Host) machineAt(id string) *machine {
 func (m *machine) dir() string       { return filepath.Join(m.host.machinesDir(), m.Spec.ID) }
 func (m *machine) statePath() string { return filepath.Join(m.dir(), "state.json") }
 
+// pausedPath exists only while the VM is surely paused, which a later process cannot otherwise tell.
+func (m *machine) pausedPath() string { return filepath.Join(m.dir(), "paused") }
+
 // origin says what a VM starts from.
 type origin struct {
 	image sandbox.Image
@@ -223,14 +226,21 @@ func (m *machine) alive() bool {
 
 func (m *machine) pause(ctx context.Context) error {
 	m.running, m.told = false, nil
-	return failed("pause the VM", m.vm.Pause(ctx))
+	if err := m.vm.Pause(ctx); err != nil {
+		return failed("pause the VM", err)
+	}
+	_ = os.WriteFile(m.pausedPath(), nil, 0o600) // without it, a flush only waits in vain
+	return nil
 }
 
 func (m *machine) resume(ctx context.Context) error {
 	if m.running {
 		return nil
 	}
-	err := m.vm.Resume(ctx)
+	err := os.RemoveAll(m.pausedPath())
+	if err == nil {
+		err = m.vm.Resume(ctx)
+	}
 	m.running = err == nil
 	return failed("resume the VM", err)
 }
@@ -238,7 +248,7 @@ func (m *machine) resume(ctx context.Context) error {
 // flush makes the disk worth having without the memory. A guest that will not
 // answer is saved all the same.
 func (m *machine) flush(ctx context.Context) {
-	if !m.running {
+	if _, err := os.Stat(m.pausedPath()); err == nil {
 		return
 	}
 	ctx, cancel := m.whileAlive(ctx, flushTime)

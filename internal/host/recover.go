@@ -27,11 +27,12 @@ func (h *Host) recoverMachines(ctx context.Context) error {
 			m.destroy()
 			continue
 		}
-		if err == nil {
-			err = m.attach(ctx)
-		}
 		if err != nil {
 			return fmt.Errorf("take up VM %s: %w", entry.Name(), err)
+		}
+		if err := m.attach(ctx); err != nil {
+			// One VM must not keep the others from their host. Its worker finds a crash.
+			slog.Error("cannot take up a VM; ending it", "sandbox_id", m.Sandbox, "error", errors.Join(err, h.Driver.Destroy(ctx, m.Spec)))
 		}
 		// Directories sort by age, so an earlier VM of this sandbox is of an older epoch.
 		if older := found[m.Sandbox]; older != nil {

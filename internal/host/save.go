@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -43,24 +42,6 @@ func (r *resident) stop(ctx context.Context, flush bool) (*sandbox.Saved, error)
 		return nil, err
 	}
 	return r.machine.saveDisk(ctx, r.record.Org, r.record.Parent)
-}
-
-// recordCrash keeps the dead VM's disk, so that its owner can start from it.
-func (r *resident) recordCrash(ctx context.Context) (err error) {
-	r.door.shut(access.ErrCrashed, 0)
-	var saved *sandbox.Saved
-	if r.machine != nil && !r.record.Doomed() {
-		r.keepConsole(ctx)
-		if saved, err = r.machine.saveDisk(ctx, r.record.Org, r.record.Parent); err != nil {
-			return err
-		}
-	}
-	cause := cmp.Or(r.endedFor, sandbox.Errorf(sandbox.CodeRuntimeFailure, "the sandbox's VM stopped unexpectedly"))
-	r.log.Warn("the VM is gone", "cause", cause.Message, "disk_saved", saved != nil)
-	return r.write(ctx, func(s *sandbox.Sandbox, now time.Time) bool {
-		s.Crash(cause, saved, now)
-		return true
-	})
 }
 
 // save pauses the VM and puts its memory and disk in S3. If goOn is set, it is

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -54,6 +55,34 @@ func (r *resident) endSilentVM(ctx context.Context) {
 	if err := r.host.Driver.Destroy(ctx, r.machine.Spec); err != nil {
 		r.log.Error("cannot end a silent VM", "error", err)
 	}
+}
+
+// recordCrash keeps the dead VM's disk, so that its owner can start from it. It
+// waits out an outage of S3 however long, since nothing else has that data.
+func (r *resident) recordCrash(ctx context.Context) (err error) {
+	r.door.shut(access.ErrCrashed, 0)
+	cause := cmp.Or(r.endedFor, sandbox.Errorf(sandbox.CodeRuntimeFailure, "the sandbox's VM stopped unexpectedly"))
+	head := r.record.Head()
+	var saved *sandbox.Saved
+	if r.machine != nil && !r.record.Doomed() && (head == nil || head.Action != sandbox.Rollback) {
+		r.keepConsole(ctx)
+		if saved, err = r.machine.saveDisk(ctx, r.record.Org, r.record.Parent); err != nil {
+			if r.unsavedSince = cmp.Or(r.unsavedSince, time.Now()); passing(err) || time.Since(r.unsavedSince) < r.host.Settings.StorageWait {
+				return err
+			}
+		}
+	}
+	if saved == nil {
+		cause = sandbox.Errorf(cause.Code, "%s, and its disk is lost; only its last snapshot is left", cause.Message)
+	}
+	r.log.Warn("the VM is gone", "cause", cause.Message, "error", err)
+	return r.write(ctx, func(s *sandbox.Sandbox, now time.Time) bool {
+		if saved != nil && now.Sub(saved.At) > r.host.Settings.OperationTimeout {
+			return false // it may have been collected meanwhile, so converge saves it again
+		}
+		s.Crash(cause, saved, now)
+		return true
+	})
 }
 
 // keepConsole saves what may tell the owner why the VM died. It is worth no retry.

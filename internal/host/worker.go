@@ -32,6 +32,8 @@ type resident struct {
 	clock   clock
 	// endedFor is why the worker itself ended the VM, if it did.
 	endedFor *sandbox.Error
+	// unsavedSince is when the disk of a dead VM first could not be saved.
+	unsavedSince time.Time
 }
 
 // startWorker needs h.mu. m is the sandbox's VM, if it has one already.
@@ -52,7 +54,7 @@ func (h *Host) startWorker(id string, m *machine) {
 }
 
 func (r *resident) own(m *machine) {
-	r.machine, r.endedFor = m, nil
+	r.machine, r.endedFor, r.unsavedSince = m, nil, time.Time{}
 	r.published.Store(m)
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"sandbar/internal/dataplane"
 	"sandbar/internal/local/balancer"
 	"sandbar/internal/local/emulator"
 )
@@ -149,7 +150,7 @@ func (s *stack) run(ctx context.Context) (err error) {
 
 func serve(listener net.Listener, handler http.Handler) func(context.Context) {
 	return func(ctx context.Context) {
-		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ConnState: dataplane.BoundBuffers}
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		_ = server.Serve(listener) // Only Close ends it.
 	}

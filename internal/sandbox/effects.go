@@ -115,6 +115,7 @@ func (s *Sandbox) LoseHost(now time.Time) {
 	s.stopClock(now)
 	s.WasPaused = s.State == Paused
 	s.State, s.HostLost, s.UpdatedAt = Failed, true, now
+	s.Touch(now) // only the host knew how lately it was used
 	s.Failure = Errorf(CodeHostLost, "the sandbox's host stopped answering")
 	s.failUnderWay(s.Failure, now)
 }
@@ -135,7 +136,7 @@ func (s *Sandbox) failUnderWay(cause *Error, now time.Time) {
 		switch {
 		case head.Action == Delete:
 			return
-		case head.Action == Rollback && len(s.Line) == 1:
+		case head.Action == Rollback: // what follows it is meant for the state that it brings back
 			head.enter(OpQueued, "requeued", now)
 			return
 		}

@@ -109,6 +109,28 @@ func TestLostHostRollsNothingBack(t *testing.T) {
 	}
 }
 
+func TestLostHostRestartsTheIdleClock(t *testing.T) {
+	s := in(Running)
+	s.Idle = &IdlePolicy{Stages: []Stage{{Source: SourceAccess, After: time.Hour, Action: Delete}}}
+	lost := epoch0.Add(24 * time.Hour)
+	s.LoseHost(lost)
+	if timer, _ := s.NextTimer(s.Seen); timer != (Timer{lost.Add(time.Hour), Delete}) {
+		t.Errorf("timer = %+v", timer)
+	}
+}
+
+func TestRollbackOutlastsACrash(t *testing.T) {
+	s := in(Running)
+	rollback, _ := s.Enqueue(Operation{Action: Rollback, Target: full}, epoch0)
+	if _, err := s.Enqueue(Operation{Action: Wake}, epoch0); err != nil {
+		t.Fatal(err)
+	}
+	s.Crash(Errorf(CodeRuntimeFailure, "gone"), nil, epoch0)
+	if need := s.Advance(epoch0); need != NeedPlacement || s.Operation(rollback).State != OpSucceeded || s.Saved != full {
+		t.Errorf("need %d, sandbox %+v", need, s)
+	}
+}
+
 func TestLifetimeLeavesOutSuspendedTime(t *testing.T) {
 	s := in(Running)
 	s.MaxLifetime = time.Hour

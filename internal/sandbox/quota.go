@@ -93,7 +93,7 @@ func (o *Operation) grow(shape Shape) Shape {
 }
 
 func (o *Operation) mayStartVM() bool {
-	return o.Action == Create || o.Action == Restore || o.Action == Wake || o.Action == Start || o.Restart || o.Relaunch
+	return o.Action == Create || o.Action == Restore || o.Action == Resume || o.Action == Wake || o.Action == Start || o.Restart || o.Relaunch
 }
 
 // AsksToStore says whether an operation that was accepted at the given time adds

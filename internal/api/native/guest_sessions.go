@@ -151,7 +151,9 @@ func (g guestAPI) showAttach(c *rest.Call, session *sandbox.Session, token strin
 	}
 	switch {
 	case session.Port != 0:
-		attach.URL = base + "/proxy"
+		if attach.URL = base + "/proxy"; session.Protocol != "tcp" {
+			attach.TokenTransport = attach.TokenTransport[1:] // the first frame would be the guest's
+		}
 	case session.Kind != sandbox.SessionTerminal:
 		attach.EventsURL = new(base + "/events")
 	}
@@ -196,7 +198,11 @@ func (g guestAPI) newSession(c *rest.Call, in sessionRequest) (*sandbox.Session,
 	if err != nil {
 		return nil, "", err
 	}
-	record, err := g.data.RouteCreate(c.W, c.R, guestTarget(c, dataplane.TargetOf(&wanted).Source))
+	target := guestTarget(c, dataplane.TargetOf(&wanted).Source)
+	record, err := g.data.RouteCreate(c.W, c.R, target)
+	if dataplane.Reason(err) == dataplane.ReasonNotRunning {
+		return g.data.ReplaySession(c.Context(), target, c.Idempotency(in), err)
+	}
 	if record == nil {
 		return nil, "", err
 	}

@@ -203,11 +203,13 @@ func (t *conversation) run() {
 // which the process does not read cannot hold them up.
 func (t *conversation) listen(ctx context.Context) error {
 	typed, signals := make(chan clientFrame, maxQueuedOrders), make(chan clientFrame, maxQueuedOrders)
-	typing := make(chan struct{})
-	go t.obey(ctx, signals)
+	obeyed := make(chan struct{})
 	go func() {
-		defer close(typing)
+		defer close(obeyed)
+		var queues sync.WaitGroup
+		queues.Go(func() { t.obey(ctx, signals) })
 		t.obey(ctx, typed)
+		queues.Wait()
 	}()
 	for {
 		_, text, err := t.conn.Read(t.ctx)
@@ -226,8 +228,9 @@ func (t *conversation) listen(ctx context.Context) error {
 			_ = sendFrame(t.socket, noEventID, "control_accepted", frameFields{"seq": frame.Seq})
 		case "close":
 			close(typed)
+			close(signals)
 			select {
-			case <-typing:
+			case <-obeyed:
 			case <-time.After(firstFrameWait):
 			}
 			return errClientClosed

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"sandbar/internal/dataplane"
 )
 
 const (
@@ -32,7 +34,7 @@ type target struct {
 // New returns a Balancer for "host:port" addresses, all unhealthy until Watch has seen otherwise.
 func New(addresses []string) *Balancer {
 	b := &Balancer{transport: &http.Transport{
-		MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true,
+		DialContext: dataplane.DialHost, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true,
 	}}
 	for _, address := range addresses {
 		b.targets = append(b.targets, &target{address: address})
