@@ -134,7 +134,9 @@ func (s *Stack) start() error {
 
 	cmd := exec.Command(filepath.Join(bin, "sandbar"), "local", "--dir", s.Dir, "--hosts", strconv.Itoa(s.Hosts),
 		"--api-port", "0", "--data-port", "0", "--aws-proxy", s.Faults.URL)
-	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), Internet.Environ(), []string{"SANDBAR_TEMPLATES=base"}, s.Env), log, log
+	// Firecracker's own timeouts are far too short for the KVM runner's emulated machine.
+	defaults := []string{"SANDBAR_TEMPLATES=base", "SANDBAR_BOOT_TIMEOUT=" + Patience().String(), "SANDBAR_AGENT_TIMEOUT=" + Patience().String()}
+	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), Internet.Environ(), defaults, s.Env), log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
