@@ -36,6 +36,7 @@ import (
 	"sandbar/internal/snapshot"
 	"sandbar/internal/snapshot/cache"
 	"sandbar/internal/store"
+	"sandbar/internal/telemetry"
 )
 
 // idleTimeout exceeds the load balancer's, so that the balancer closes first.
@@ -45,10 +46,14 @@ const idleTimeout = 10 * time.Minute
 const answerTime = 20 * time.Second
 
 func main() {
-	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
+	err := telemetry.Start("sandbar-hostd", os.Stderr)
 	// net/http logs what a server sent unasked, which could echo an injected secret.
 	slog.SetLogLoggerLevel(slog.LevelDebug)
-	if err := run(); err != nil {
+	if err == nil {
+		err = run()
+	}
+	telemetry.Flush()
+	if err != nil {
 		slog.Error("hostd failed", "error", err)
 		os.Exit(1)
 	}
@@ -77,8 +82,11 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	if err := serveMetrics(set.MetricsListen, machine); err != nil {
+		return err
+	}
 	server := &http.Server{
-		Handler:           newHandler(ctx, set, cloud, machine),
+		Handler:           telemetry.Requests(newHandler(ctx, set, cloud, machine), countRequest),
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       idleTimeout,
 		ConnState:         dataplane.BoundBuffers,

@@ -9,6 +9,7 @@ import (
 	"sandbar/internal/queue"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
+	"sandbar/internal/telemetry"
 )
 
 // Edit changes one of the caller's sandboxes, at most once for the request's
@@ -39,6 +40,7 @@ func commit[T any](ctx context.Context, s *Service, req Request, change func(*st
 			}
 		}
 		tx.EnforceQuotas()
+		traceNew(ctx, record, tx.Now)
 		if record.Advance(tx.Now) == sandbox.NeedPlacement {
 			// Without the list, the dispatcher places it.
 			hosts, _ := s.fleet.Hosts(ctx, acceptFleetAge)
@@ -63,6 +65,8 @@ func (s *Service) accept(ctx context.Context, req Request, change func(*store.Tx
 	for _, child := range accepted.Children {
 		auth.NoteTargets(ctx, child.SandboxID)
 	}
+	telemetry.NoteSandbox(ctx, accepted.SandboxID)
+	telemetry.NoteOperation(ctx, accepted.OperationID)
 	if record == nil {
 		return accepted, err
 	}
@@ -134,6 +138,8 @@ func (s *Service) ringHost(ctx context.Context, hostID, sandboxID string) {
 
 // ring only logs a failure: the change is made, and the reconciler rings again.
 func (s *Service) ring(ctx context.Context, url string, bell queue.Doorbell, delay time.Duration) {
+	ctx, span := telemetry.Step(ctx, "sqs ring")
+	defer span.End()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ringTimeout)
 	defer cancel()
 	if err := s.queue.Ring(ctx, url, bell, delay); err != nil {

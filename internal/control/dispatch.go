@@ -34,9 +34,12 @@ func (s *Service) Dispatch(ctx context.Context, bell queue.Doorbell) error {
 	if err != nil || record == nil {
 		return err
 	}
+	s.signalAbandoned(record)
 	s.announceForks(ctx, record)
 	switch record.Need() {
 	case sandbox.NeedHost:
+		ctx, span := traceDispatch(ctx, record.Head())
+		defer span.End()
 		s.ringHost(ctx, record.Host, record.ID)
 	case sandbox.NeedPlacement:
 		s.signalShortage(record)

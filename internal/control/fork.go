@@ -45,6 +45,7 @@ func (s *Service) Fork(ctx context.Context, req Request, id string, spec ForkSpe
 			if spec.Prepare != nil {
 				spec.Prepare(child)
 			}
+			traceNew(ctx, child, tx.Now)
 			store.Sandboxes.Put(tx, child)
 			children, op.Children = append(children, created), append(op.Children, child.ID)
 		}

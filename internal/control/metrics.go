@@ -27,7 +27,8 @@ func (s *Service) signalShortage(record *sandbox.Sandbox) {
 
 func (s *Service) signalLoad(hosts []*sandbox.Host, now time.Time) {
 	var fleet sandbox.Host
-	metrics := map[string]float64{MetricOpenHosts: 0}
+	metrics := fleetTroubles(hosts, now)
+	metrics[MetricOpenHosts] = 0
 	for _, host := range hosts {
 		if host.Open(now) {
 			metrics[MetricOpenHosts]++

@@ -95,6 +95,7 @@ func (s *Service) revise(ctx context.Context, key store.Key, change func(*store.
 	if oldHost != "" && oldHost != revised.Host {
 		s.ringHost(ctx, oldHost, revised.ID) // so that it undoes what it began
 	}
+	s.signalAbandoned(revised)
 	s.announce(ctx, revised)
 	return nil
 }

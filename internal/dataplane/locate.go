@@ -10,6 +10,7 @@ import (
 	"sandbar/internal/host/access"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
+	"sandbar/internal/telemetry"
 )
 
 const (
@@ -256,6 +257,7 @@ func (s *Service) wake(ctx context.Context, find *search, record *sandbox.Sandbo
 
 // locateSoon is locate for a caller who is waiting for an answer.
 func (s *Service) locateSoon(ctx context.Context, find *search) (place, error) {
+	telemetry.NoteSandbox(ctx, find.Sandbox)
 	patience := readyWait
 	if find.relayed {
 		patience = relayTime - relayMargin

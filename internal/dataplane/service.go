@@ -15,6 +15,7 @@ import (
 	"sandbar/internal/sandbox"
 	"sandbar/internal/settings"
 	"sandbar/internal/store"
+	"sandbar/internal/telemetry"
 )
 
 // Waker starts waking a paused or suspended sandbox.
@@ -41,7 +42,7 @@ type Service struct {
 
 	fleet  *store.Fleet
 	routes *lru.Cache[string, route]
-	peers  *http.Transport
+	peers  telemetry.Peers
 
 	// tickets are by hash, relaySecrets by sandbox, and attachedBefore by session.
 	tickets        *lru.Cache[string, *sandbox.Ticket]
@@ -69,10 +70,10 @@ func New(cfg Config) *Service {
 		fleet: store.NewFleet(cfg.Store), routes: newCache[route](), madeByE2B: newCache[bool](),
 		tickets: newCache[*sandbox.Ticket](), relaySecrets: newCache[relaySecret](), attachedBefore: newCache[bool](),
 		revoked: newCache[bool](),
-		peers: &http.Transport{
+		peers: telemetry.Peers{Transport: &http.Transport{
 			DialContext: DialHost, DisableCompression: true,
 			MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second,
-		},
+		}},
 	}
 }
 

@@ -61,6 +61,7 @@ type Host struct {
 	health  health
 	changes changes
 	builds  builds
+	failed  failures
 
 	mu        sync.Mutex
 	residents map[string]*resident

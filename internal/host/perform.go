@@ -18,8 +18,9 @@ var errNoRoom = errors.New("this host cannot take the sandbox")
 // perform does the operation at the head of the line and records its end.
 // Every step may be repeated, because a restart can come between any two.
 func (r *resident) perform(ctx context.Context, op sandbox.Operation) error {
-	log := r.log.With("operation_id", op.ID, "request_id", op.RequestID, "action", op.Action)
-	began := time.Now()
+	attempt := r.attempt(ctx, &op)
+	defer attempt.end()
+	log := attempt.log
 	work, refusal := r.record.Plan(op)
 	var result sandbox.Result
 	var err error = refusal
@@ -32,18 +33,24 @@ func (r *resident) perform(ctx context.Context, op sandbox.Operation) error {
 	case ctx.Err() != nil:
 		return ctx.Err() // the next process takes it up
 	case err == nil:
-		log.Info("operation done", "took", time.Since(began))
+		attempt.outcome = "succeeded"
+		log.Info("operation done", "took_ms", time.Since(attempt.began).Milliseconds())
 	case errors.Is(err, errNoRoom):
+		attempt.outcome = "handed_back"
 		log.Info("operation handed back")
 	case r.record.HasVM() && !r.machine.alive():
+		attempt.outcome = "crashed"
 		return nil // converge records the crash, which ends the operation
 	case passing(err) && time.Since(op.StartedAt) < r.host.Settings.StorageWait:
+		attempt.outcome = "stalled"
 		log.Warn("operation stalled", "error", err)
 		return r.stall(ctx, op)
 	case errors.Is(err, errHostFault) && !r.record.HasVM() && !slices.Contains(op.RefusedBy, r.host.id):
+		attempt.outcome = "handed_back"
 		log.Error("operation handed back after a fault", "error", err)
 		err = errNoRoom
 	default:
+		attempt.fail(err, refusal != nil)
 		log.Warn("operation failed", "error", err)
 		r.clock.holdTimers()
 	}

@@ -17,6 +17,7 @@ import (
 	"sandbar/internal/control"
 	"sandbar/internal/dataplane"
 	"sandbar/internal/settings"
+	"sandbar/internal/telemetry"
 )
 
 // requestTimeout leaves time to send an error of our own within API Gateway's 30 s.
@@ -26,11 +27,17 @@ const requestTimeout = 28 * time.Second
 func NewAPI(set settings.Service, cloud aws.Config) lambda.Handler {
 	plane := control.New(set, cloud)
 	data := dataplane.New(dataplane.Config{Settings: set, Store: plane.Store, Waker: plane})
-	return adapt(api.New(api.Config{Control: plane, Auth: auth.ForLambda(plane.Store, set), Data: data}))
+	handler := api.New(api.Config{Control: plane, Auth: auth.ForLambda(plane.Store, set), Data: data})
+	return adapt(telemetry.Requests(handler, func(served telemetry.Served) {
+		if served.Faulty() {
+			plane.SignalAPIError(served.Route)
+		}
+	}))
 }
 
 func adapt(handler http.Handler) lambda.Handler {
 	return lambda.NewHandler(func(ctx context.Context, event events.APIGatewayV2HTTPRequest) (events.APIGatewayV2HTTPResponse, error) {
+		defer telemetry.Flush()
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		request, err := new(core.RequestAccessorV2).EventToRequestWithContext(ctx, event)

@@ -16,12 +16,16 @@ import (
 	"sandbar/internal/control"
 	"sandbar/internal/queue"
 	"sandbar/internal/settings"
+	"sandbar/internal/telemetry"
 )
 
 // Main runs a function in the Lambda runtime, with the environment's settings.
 func Main(build func(settings.Service, aws.Config) lambda.Handler) {
-	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
-	set, err := settings.Parse[settings.Service](os.Environ())
+	var set settings.Service
+	err := telemetry.Start("sandbar-lambdas", os.Stderr)
+	if err == nil {
+		set, err = settings.Parse[settings.Service](os.Environ())
+	}
 	var cloud aws.Config
 	if err == nil {
 		cloud, err = config.LoadDefaultConfig(context.Background())
@@ -38,6 +42,7 @@ func Main(build func(settings.Service, aws.Config) lambda.Handler) {
 func NewDispatcher(set settings.Service, cloud aws.Config) lambda.Handler {
 	plane := control.New(set, cloud)
 	return lambda.NewHandler(func(ctx context.Context, event events.SQSEvent) (events.SQSEventResponse, error) {
+		defer telemetry.Flush()
 		failed := make([]bool, len(event.Records))
 		var group sync.WaitGroup
 		for i, message := range event.Records {

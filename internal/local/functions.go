@@ -4,7 +4,6 @@ package local
 
 import (
 	"context"
-	"log/slog"
 	"net/http"
 	"os"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"sandbar/internal/local/gateway"
 	"sandbar/internal/local/trigger"
 	"sandbar/internal/settings"
+	"sandbar/internal/telemetry"
 )
 
 // reconcilePause is far shorter than AWS's minute, so that tests of recovery are quick.
@@ -45,9 +45,8 @@ func (d *directory) captureLambdaOutput() error {
 	if err != nil {
 		return err
 	}
-	slog.SetDefault(slog.New(slog.NewJSONHandler(log, nil)))
 	os.Stdout = metrics
-	return nil
+	return telemetry.Start("sandbar-lambdas", log)
 }
 
 func openLog(path string) (*os.File, error) {

@@ -61,6 +61,8 @@ type Host struct {
 	Quarantine string `json:"quarantine,omitempty"`
 	// DiskPressure says that too little disk is free to take more VMs.
 	DiskPressure bool `json:"disk_pressure,omitempty"`
+	// RecentFailures counts the operations that it failed in the last five minutes.
+	RecentFailures int `json:"recent_failures,omitempty"`
 	// Stuck are the VMs that could not be cleaned up. Their room stays reserved.
 	Stuck     []StuckVM `json:"stuck,omitempty"`
 	StartedAt time.Time `json:"started_at"`

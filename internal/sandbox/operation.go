@@ -52,6 +52,8 @@ type Operation struct {
 	Restart bool   `json:"restart,omitempty"`
 	// RequestID is that of the request that asked for it, for logs.
 	RequestID string `json:"request_id,omitempty"`
+	// Trace is that request's W3C traceparent. A doorbell could not carry it: they are lost and merged.
+	Trace string `json:"trace,omitempty"`
 
 	ID      string         `json:"id"`
 	Org     string         `json:"org"`

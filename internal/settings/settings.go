@@ -52,6 +52,8 @@ type Host struct {
 	Dir string `env:"SANDBAR_HOST_DIR" envDefault:"/var/lib/sandbar"`
 	// Listen is where hostd serves; other hosts must be able to dial it.
 	Listen string `env:"SANDBAR_HOST_LISTEN,notEmpty"`
+	// MetricsListen is where hostd serves Prometheus, with no authentication. Empty is nowhere.
+	MetricsListen string `env:"SANDBAR_METRICS_LISTEN"`
 	// VMM is "firecracker", "qemu" or "auto".
 	VMM            string `env:"SANDBAR_VMM" envDefault:"firecracker"`
 	AllowEmulation bool   `env:"SANDBAR_ALLOW_EMULATION"`

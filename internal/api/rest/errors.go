@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"sandbar/internal/sandbox"
+	"sandbar/internal/telemetry"
 )
 
 // Codes that only the data plane's error shape has.
@@ -107,9 +108,10 @@ type dataPlaneError struct {
 // it if it is the service's fault. Returning err from a Handler does the same.
 func (c *Call) Fail(err error) {
 	problem := Describe(err)
+	telemetry.NoteCode(c.Context(), problem.Code)
 	if problem.Status() >= http.StatusInternalServerError && c.Context().Err() == nil {
-		slog.ErrorContext(c.Context(), "request failed",
-			"request_id", c.RequestID, "route", c.Route.ID, "sandbox_id", c.Param("sandbox_id"), "error", err)
+		c.note()
+		slog.ErrorContext(c.Context(), "request failed", "error", err)
 	}
 	if c.started {
 		return

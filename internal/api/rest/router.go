@@ -1,12 +1,14 @@
 package rest
 
 import (
+	"cmp"
 	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 
 	"sandbar/internal/sandbox"
+	"sandbar/internal/telemetry"
 )
 
 // Router serves routes. Add them all before the first request.
@@ -52,9 +54,18 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	// A host that the request is forwarded to logs it under the same id.
 	request.Header.Set(RequestIDHeader, c.RequestID)
 	w.Header().Set(RequestIDHeader, c.RequestID)
+	telemetry.NoteRequest(c.Context(), c.RequestID)
+	defer c.note()
 	if err := r.serve(c); err != nil {
 		c.Fail(err)
 	}
+}
+
+// note puts the call in its request's log line: the route's template, never the path.
+func (c *Call) note() {
+	telemetry.NoteRoute(c.Context(), cmp.Or(c.Route.Path, telemetry.RouteUnknown), c.Principal.Org)
+	telemetry.NoteSandbox(c.Context(), c.Param("sandbox_id"))
+	telemetry.NoteOperation(c.Context(), c.Param("operation_id"))
 }
 
 func (r *Router) serve(c *Call) error {
