@@ -12,6 +12,7 @@ import (
 	"sandbar/internal/dataplane"
 	"sandbar/internal/guest"
 	"sandbar/internal/sandbox"
+	"sandbar/internal/telemetry"
 )
 
 // Failure is the body of an error. The SDKs read the status from it, too.
@@ -96,9 +97,11 @@ func Errors(next rest.Handler) rest.Handler {
 	}
 }
 
-// Log records err if it is the service's fault.
+// Log puts err's code in the request's line, and records err if it is the service's fault.
 func Log(c *rest.Call, err error) {
-	if sandbox.CodeOf(dataplane.Explain(err)) == sandbox.CodeInternal && c.Context().Err() == nil {
-		slog.ErrorContext(c.Context(), "request failed", "request_id", c.RequestID, "route", c.Route.ID, "error", err)
+	code := sandbox.CodeOf(dataplane.Explain(err))
+	telemetry.NoteCode(c.Context(), code)
+	if code == sandbox.CodeInternal && c.Context().Err() == nil {
+		slog.ErrorContext(c.Context(), "request failed", "request_id", c.RequestID, "route", c.Route.Path, "error", err)
 	}
 }
