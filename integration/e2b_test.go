@@ -2,6 +2,8 @@ package integration
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -87,16 +89,40 @@ func (s sdks) nodeTest(t *testing.T, file string) {
 	s.run(t, "node", "--test", "--test-reporter=spec", filepath.Join(dir, filepath.Base(file)))
 }
 
+// bootedStack is the shared stack once `base` has a boot snapshot. On a slow
+// machine the first create takes longer than E2B's API waits.
+func bootedStack(t *testing.T) *harness.Stack {
+	t.Helper()
+	stack := harness.Shared(t)
+	stack.Create(t, nil).Delete(t)
+	return stack
+}
+
 // TestE2B runs each test file in e2b/python and e2b/js.
 func TestE2B(t *testing.T) {
+	stack := bootedStack(t)
+	serve := func(name string) {
+		guarded := testnet.RequireAuthorization("Bearer second", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			io.WriteString(w, "accepted")
+		}))
+		harness.Internet.Serve(t, testnet.Site{Names: []string{name}, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.TLS != nil {
+				guarded.ServeHTTP(w, r)
+			}
+		})})
+	}
+	serve("first.e2b.test")
+	serve("second.e2b.test")
+
 	each := func(name, pattern string, run func(sdks, *testing.T, string)) {
 		t.Run(name, func(t *testing.T) {
 			files, _ := filepath.Glob(pattern) // the patterns are valid
 			for _, file := range files {
-				t.Run(filepath.Base(file), func(t *testing.T) { run(newSDKs(t, harness.Shared(t)), t, file) })
+				t.Run(filepath.Base(file), func(t *testing.T) { run(newSDKs(t, stack), t, file) })
 			}
 		})
 	}
 	each("python", "e2b/python/test_*.py", func(s sdks, t *testing.T, file string) { s.pytest(t, "python", file) })
+	each("python-old", "e2b/python/old_*.py", func(s sdks, t *testing.T, file string) { s.pytest(t, "python-old", file) })
 	each("js", "e2b/js/*.test.js", sdks.nodeTest)
 }

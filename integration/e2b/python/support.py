@@ -48,7 +48,9 @@ def native(path, body=None):
         "Idempotency-Key": str(uuid.uuid4()),
         "Prefer": "wait",
     }
-    status, reply = fetch(os.environ["SANDBAR_URL"] + path, None if body is None else json.dumps(body).encode(), headers)
+    status, reply = fetch(
+        os.environ["SANDBAR_URL"] + path, None if body is None else json.dumps(body).encode(), headers
+    )
     assert status < 300, reply
     return json.loads(reply)
 

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import json
 import random
 
 import pytest
@@ -98,4 +99,4 @@ def test_signed_urls(sandbox):
     assert fetch(url.replace("signed.txt", ".profile"))[0] == 401
     assert visit(sandbox, 49983, "/files?path=signed.txt")[0] == 401
     status, body = fetch(sandbox.download_url("signed.txt", use_signature_expiration=-60))
-    assert status == 401 and b"signature is already expired" in body
+    assert (status, json.loads(body)) == (401, {"code": 401, "message": "signature is already expired"})

@@ -68,7 +68,9 @@ def test_forks_share_memory_but_no_secret(sandbox, own):
     assert len({each._envd_access_token for each in family}) == 4
     assert output(forks[0], "echo $SHARED $E2B_SANDBOX_ID") == f"yes {forks[0].sandbox_id}"
     assert job.pid in [each.pid for each in forks[1].commands.list()]
-    assert visit(forks[2], 49983, "/files?path=rounds", headers={"X-Access-Token": sandbox._envd_access_token})[0] == 401
+    assert (
+        visit(forks[2], 49983, "/files?path=rounds", headers={"X-Access-Token": sandbox._envd_access_token})[0] == 401
+    )
     assert sandbox.get_info().end_at == end
     job.send_stdin("unbroken\n")
     assert job.wait().stdout == "unbroken\n"

@@ -40,6 +40,8 @@ func New(plane *control.Service, keys rest.Verifier, data *dataplane.Service) *A
 	a.addLifecycle()
 	a.addSnapshots()
 	a.addSecrets()
+	a.addBuilds()
+	a.addTemplates()
 	for _, root := range []string{"/volumes", "/volumecontent"} {
 		add(a, rest.Route{Method: rest.AnyMethod, Path: root + "/{path...}", ID: "refuseVolumes"},
 			func(*rest.Call, *rest.None) (rest.None, error) { return rest.None{}, notOffered("volumes") })

@@ -13,7 +13,6 @@ import (
 func (a *API) addSnapshots() {
 	add(a, rest.Route{Method: http.MethodPost, Path: sandboxPath + "/snapshots", ID: "createSnapshot", Status: http.StatusCreated}, onSandbox(a.createSnapshot))
 	add(a, rest.Route{Method: http.MethodGet, Path: "/snapshots", ID: "listSnapshots"}, a.listSnapshots)
-	add(a, rest.Route{Method: http.MethodDelete, Path: "/templates/{name...}", ID: "deleteSnapshot", Status: http.StatusNoContent}, a.deleteSnapshot)
 }
 
 type snapshotRequest struct {
@@ -73,20 +72,19 @@ func (a *API) listSnapshots(c *rest.Call, _ *rest.None) ([]snapshotView, error) 
 	return page(c, window, found, func(each *sandbox.Snapshot) string { return each.ID }, renderSnapshot), err
 }
 
-func (a *API) deleteSnapshot(c *rest.Call, _ *rest.None) (none rest.None, _ error) {
-	target := parseName(c.Param("name"))
+func (a *API) deleteSnapshot(c *rest.Call, target name) error {
 	if target.isSnapshotID() {
-		return none, a.control.DeleteSnapshot(c.Context(), request(c), "", target.name)
+		return a.control.DeleteSnapshot(c.Context(), request(c), "", target.name)
 	}
 	named, err := a.control.SnapshotsNamed(c.Context(), c.Principal.Org, target.name, target.tag)
 	if err == nil && len(named) == 0 {
-		return none, sandbox.Errorf(sandbox.CodeNotFound, "snapshot %.256q was not found", c.Param("name"))
+		return sandbox.Errorf(sandbox.CodeNotFound, "snapshot %.256q was not found", target.name)
 	}
 	// Oldest first, so that a failure never gives the name back to an older one.
 	for _, each := range slices.Backward(named) {
 		if err := a.control.DeleteSnapshot(c.Context(), request(c), "", each.ID); err != nil {
-			return none, err
+			return err
 		}
 	}
-	return none, err
+	return err
 }

@@ -130,7 +130,7 @@ func (u *uploader) writeParts(ctx context.Context, target string, parts *multipa
 	for {
 		part, err := parts.NextPart()
 		switch {
-		case err == io.EOF: //nolint:errorlint // a wrapped one is a body that was cut
+		case err == io.EOF: // a wrapped one is a body that was cut
 			return nil
 		case err != nil:
 			return badBody(err)

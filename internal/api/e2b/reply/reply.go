@@ -53,7 +53,6 @@ const NotRunning = "The sandbox was not found"
 // OfTraffic is Describe for a request that did not get through to a sandbox's port.
 func OfTraffic(err error, at dataplane.PortHost) Failure {
 	failure := Describe(err)
-	failure.SandboxID = sandbox.ShortID(at.Sandbox)
 	switch reason := dataplane.Reason(err); {
 	case errors.Is(err, guest.ErrNotListening):
 		failure.Message, failure.Port = "The sandbox is running but port is not open", at.Port
@@ -63,6 +62,9 @@ func OfTraffic(err error, at dataplane.PortHost) Failure {
 		failure.Code, failure.Message = http.StatusBadGateway, NotRunning
 	case reason == dataplane.ReasonPrivatePort:
 		failure.Code, failure.Message = http.StatusForbidden, "the port is private: send the sandbox's traffic token as "+dataplane.TrafficTokenHeader
+	}
+	if failure.Code != http.StatusUnauthorized {
+		failure.SandboxID = sandbox.ShortID(at.Sandbox)
 	}
 	return failure
 }

@@ -1,0 +1,158 @@
+package e2b
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"sandbar/internal/api/e2b/recipe"
+	"sandbar/internal/api/rest"
+	"sandbar/internal/auth"
+	"sandbar/internal/control"
+	"sandbar/internal/sandbox"
+)
+
+func (a *API) addBuilds() {
+	const build = "/templates/{template}/builds/{build}"
+	add(a, rest.Route{Method: http.MethodPost, Path: "/v3/templates", ID: "createBuild", Status: http.StatusAccepted}, a.createBuild)
+	add(a, rest.Route{
+		Method: http.MethodGet, Path: "/templates/{template}/files/{hash}", ID: "getUploadURL", Status: http.StatusCreated, Scope: auth.ScopeWrite,
+	}, a.uploadURL)
+	add(a, rest.Route{Method: http.MethodPost, Path: "/v2" + build, ID: "startBuild", Status: http.StatusAccepted}, a.startBuild)
+	add(a, rest.Route{Method: http.MethodGet, Path: build + "/status", ID: "getBuild"}, a.buildStatus)
+}
+
+type buildRequest struct {
+	Name          string   `json:"name"`
+	Tags          []string `json:"tags,omitempty"`
+	CPUCount      int      `json:"cpuCount,omitempty"`
+	MemoryMB      int      `json:"memoryMB,omitempty"`
+	MinFreeDiskMB int      `json:"minFreeDiskMb,omitempty"`
+}
+
+type acceptedBuild struct {
+	TemplateID string   `json:"templateID"`
+	BuildID    string   `json:"buildID"`
+	Public     bool     `json:"public"`
+	Names      []string `json:"names"`
+	Aliases    []string `json:"aliases"`
+	Tags       []string `json:"tags"`
+}
+
+// buildUUID is a build's id as E2B has it.
+func buildUUID(id string) string { return strings.TrimPrefix(id, sandbox.BuildPrefix) }
+
+func (a *API) createBuild(c *rest.Call, in *buildRequest) (*acceptedBuild, error) {
+	named := parseName(in.Name)
+	spec := control.BuildSpec{Template: named.name, Tags: renderAll(in.Tags, coreTag), Shape: sandbox.Shape{VCPU: in.CPUCount, MemoryMiB: in.MemoryMB}}
+	if named.tag != "" {
+		spec.Tags = append(spec.Tags, coreTag(named.tag))
+	}
+	// A sandbox's disk starts empty, less what its file system takes.
+	if needed := in.MinFreeDiskMB + in.MinFreeDiskMB/8; needed > a.control.Settings.DefaultDiskMiB {
+		spec.Shape.DiskMiB = needed
+	}
+	build, err := a.control.CreateBuild(c.Context(), keyedRequest(c, in), spec)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{build.Template}
+	return &acceptedBuild{TemplateID: build.Template, BuildID: buildUUID(build.ID), Names: names, Aliases: names, Tags: renderAll(build.Tags, e2bTag)}, nil
+}
+
+type upload struct {
+	Present bool   `json:"present"`
+	URL     string `json:"url"`
+}
+
+func (a *API) uploadURL(c *rest.Call, _ *rest.None) (view upload, err error) {
+	view.Present, view.URL, err = a.control.ContextUpload(c.Context(), c.Principal.Org, c.Param("hash"))
+	return view, err
+}
+
+func (a *API) startBuild(c *rest.Call, in *recipe.Definition) (rest.None, error) {
+	org, id := c.Principal.Org, sandbox.BuildPrefix+c.Param("build")
+	steps, err := a.compile(c, in)
+	if err == nil {
+		_, err = a.control.StartBuild(c.Context(), org, id, steps)
+	}
+	// The SDKs do not come back to a build that was refused, and it would count as unfinished.
+	if err != nil && rest.Describe(err).Status() < http.StatusTooManyRequests {
+		if build, _ := a.control.Build(c.Context(), org, id); build != nil && build.State == sandbox.BuildWaiting {
+			if _, err := a.control.CancelBuild(c.Context(), org, id); err != nil {
+				slog.WarnContext(c.Context(), "cannot cancel a refused build", "request_id", c.RequestID, "error", err)
+			}
+		}
+	}
+	return rest.None{}, err
+}
+
+func (a *API) compile(c *rest.Call, in *recipe.Definition) (sandbox.Recipe, error) {
+	if in.Parent() == "" {
+		return in.Compile("", "")
+	}
+	parent := parseName(in.Parent()).template()
+	_, release, err := a.control.Resolve(c.Context(), c.Principal.Org, parent)
+	if err != nil {
+		return sandbox.Recipe{}, err
+	}
+	return in.Compile(parent, release.Image.User)
+}
+
+type buildView struct {
+	TemplateID string       `json:"templateID"`
+	BuildID    string       `json:"buildID"`
+	Status     string       `json:"status"`
+	Logs       []string     `json:"logs"`
+	LogEntries []logEntry   `json:"logEntries"`
+	Reason     *buildReason `json:"reason,omitempty"`
+}
+
+type logEntry struct {
+	Timestamp time.Time `json:"timestamp"`
+	Level     string    `json:"level"`
+	Message   string    `json:"message"`
+	Step      string    `json:"step,omitempty"`
+}
+
+type buildReason struct {
+	Message    string     `json:"message"`
+	Step       string     `json:"step,omitempty"`
+	LogEntries []logEntry `json:"logEntries"`
+}
+
+var (
+	buildStatuses = map[sandbox.BuildState]string{
+		sandbox.BuildWaiting: "waiting", sandbox.BuildQueued: "building", sandbox.BuildRunning: "building",
+		sandbox.BuildSucceeded: "ready", sandbox.BuildFailed: "error",
+	}
+	logLevels = map[sandbox.LogLevel]string{sandbox.LogInfo: "info", sandbox.LogOutput: "info", sandbox.LogWarn: "warn", sandbox.LogError: "error"}
+)
+
+func (a *API) buildStatus(c *rest.Call, _ *rest.None) (*buildView, error) {
+	offset, err := strconv.Atoi(cmp.Or(c.R.URL.Query().Get("logsOffset"), "0"))
+	if err != nil {
+		return nil, sandbox.Invalid("logsOffset", "must be a number")
+	}
+	build, err := a.control.Build(c.Context(), c.Principal.Org, sandbox.BuildPrefix+c.Param("build"))
+	if err != nil {
+		return nil, err
+	}
+	lines, err := a.control.BuildLog(c.Context(), build, offset, maxPage)
+	view := &buildView{
+		TemplateID: build.Template, BuildID: buildUUID(build.ID), Status: buildStatuses[build.State],
+		Logs: renderAll(lines, func(line sandbox.LogEntry) string { return line.Message }),
+		LogEntries: renderAll(lines, func(line sandbox.LogEntry) logEntry {
+			return logEntry{line.At, logLevels[line.Level], line.Message, line.Step}
+		}),
+	}
+	if failure := build.Failure; failure != nil {
+		view.Reason = &buildReason{failure.Message, failure.Step, renderAll(failure.Output, func(text string) logEntry {
+			return logEntry{build.EndedAt, "error", text, failure.Step}
+		})}
+	}
+	return view, err
+}
