@@ -98,4 +98,5 @@ issues:
   max-same-issues: 0
 
 run:
+  build-tags: [slow]
   timeout: 20m
