@@ -99,4 +99,5 @@ issues:
 
 run:
   build-tags: [slow]
+  build-tags: [slow]
   timeout: 20m

@@ -4,3 +4,8 @@
 test-slow: TESTFLAGS ?= -run TestSlow
 test-slow: test-setup
 	$(GO_TEST) -tags slow ./integration
+
+# 500 mixed lifecycles with seeded faults; SANDBAR_TEST_SOAK sets another number.
+.PHONY: soak
+soak: test-setup
+	$(GO_TEST) -tags slow -timeout 3h -run TestSoak ./integration

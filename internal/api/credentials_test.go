@@ -144,7 +144,7 @@ func TestEveryRouteRefusesWrongCredentials(t *testing.T) {
 				refuses(things, "a foreign key", stranger.key, 404)
 			} else if strings.Contains(strings.ReplaceAll(route.Path, "{path...}", ""), "{") {
 				t.Errorf("%s %s names a kind of thing that newBelongings lacks", route.Method, route.Path)
-			} else if request, _ := things.request(route, stranger.key); route.Method == "GET" {
+			} else if request, _ := things.request(route, stranger.key); route.Method == http.MethodGet {
 				if body := s.send(request).Body.String(); strings.Contains(body, owner.org) || strings.Contains(body, things["sandbox_id"]) {
 					t.Errorf("%s shows a stranger %s", route.Path, body)
 				}

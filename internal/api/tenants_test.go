@@ -45,7 +45,7 @@ func TestStreamEndsWithItsKey(t *testing.T) {
 	server := httptest.NewServer(s.handler)
 	defer server.Close()
 	owner := s.newTenant()
-	request, err := http.NewRequest("GET", server.URL+"/v1/sandboxes/"+s.newSandbox(owner.org, true)+"/lifecycle-events", nil)
+	request, err := http.NewRequest(http.MethodGet, server.URL+"/v1/sandboxes/"+s.newSandbox(owner.org, true)+"/lifecycle-events", nil)
 	s.check(err)
 	request.Header.Set("Authorization", "Bearer "+owner.key)
 	request.Header.Set("Accept", "text/event-stream")

@@ -133,10 +133,10 @@ func (s *Sandbox) Readopt(now time.Time) {
 // among them was meant for newer state than is left, so it must not run either.
 func (s *Sandbox) failUnderWay(cause *Error, now time.Time) {
 	for head := s.Head(); head != nil; head = s.Head() {
-		switch {
-		case head.Action == Delete:
+		switch head.Action {
+		case Delete:
 			return
-		case head.Action == Rollback: // what follows it is meant for the state that it brings back
+		case Rollback: // what follows it is meant for the state that it brings back
 			head.enter(OpQueued, "requeued", now)
 			return
 		}

@@ -150,7 +150,7 @@ func TestIdleStages(t *testing.T) {
 		{Source: SourceCommand, After: time.Minute, Action: Suspend, GuestExtension: 10 * time.Minute},
 		{Source: SourceAccess, After: time.Hour, Action: Delete},
 	}}
-	at := func(minutes time.Duration) time.Time { return epoch0.Add(minutes * time.Minute) }
+	at := func(minutes int) time.Time { return epoch0.Add(time.Duration(minutes) * time.Minute) }
 	for _, tt := range []struct {
 		state State
 		seen  Activity
