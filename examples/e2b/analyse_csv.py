@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from e2b_code_interpreter import Execution, Sandbox
+from e2b_code_interpreter import Execution, Sandbox  # type: ignore[import-untyped]
 
 SUM = """
 import pandas as pd
