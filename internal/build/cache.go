@@ -64,8 +64,31 @@ func (j *job) recallLayer(ctx context.Context, key string) (*store.CachedWork, e
 	return work, nil
 }
 
+// withLayer reads a saved layer, whose content lasts for the length of use.
+func (j *job) withLayer(ctx context.Context, ref string, use func(*fstree.Node) error) error {
+	blob, err := j.Cache.Blob(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer blob.Release()
+	file, err := os.Open(blob.Path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	tree, err := fstree.ReadEROFS(file)
+	if err != nil {
+		return err
+	}
+	return use(tree)
+}
+
 // saveLayer puts a tree in S3, in this host's cache and in the build cache.
 func (j *job) saveLayer(ctx context.Context, key string, tree *fstree.Node) (*store.CachedWork, error) {
+	// The writer keeps a copy of the content until it is done.
+	if err := j.checkDisk(2 * tree.ContentBytes()); err != nil {
+		return nil, err
+	}
 	dir, err := os.MkdirTemp(j.dir, "layer-")
 	if err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func (p planner) planCopy(ctx context.Context, step sandbox.Step) (c copying, er
 	}
 	c.IntoDir = len(c.entries) != 1 || c.entries[0].Node.IsDir() || strings.HasSuffix(step.Path, "/") || path.Base(step.Path) == "."
 	hash := sha256.New()
-	err = fstree.WriteTar(hash, c.entries, fstree.TarOptions{Mode: c.mode, NoTimes: true})
+	err = fstree.WriteTar(ctx, hash, c.entries, fstree.TarOptions{Mode: c.mode, NoTimes: true})
 	c.Content = hash.Sum(nil)
 	return c, err
 }
@@ -66,13 +66,18 @@ func (p planner) sources(ctx context.Context, step sandbox.Step) (entries []fstr
 	}
 	asDocker := step.Expand == sandbox.ExpandDockerfile || step.Expand == sandbox.ExpandBacktick
 	for _, source := range step.Sources {
-		found, err := tree.Glob(source, !asDocker)
+		found, err := tree.Glob(ctx, source, !asDocker)
 		if err != nil {
 			return nil, err
 		}
 		// A pattern may match nothing, as for a lock file that is optional.
 		if len(found) == 0 && !strings.ContainsAny(source, "*?[") {
 			return nil, failf("%.200q is not in the build context; does .dockerignore leave it out?", source)
+		}
+		for _, entry := range found {
+			if err := p.copyable.Spend(entry.Node); err != nil {
+				return nil, err
+			}
 		}
 		entries = append(entries, found...)
 	}
@@ -87,6 +92,9 @@ func (p planner) sources(ctx context.Context, step sandbox.Step) (entries []fstr
 func (p planner) context(ctx context.Context, hash string) (*fstree.Node, error) {
 	if tree := p.contexts[hash]; tree != nil {
 		return tree, nil
+	}
+	if err := p.checkDisk(0); err != nil {
+		return nil, err
 	}
 	name := filepath.Join(p.dir, "context")
 	defer os.Remove(name)
@@ -112,7 +120,7 @@ func (c copying) do(ctx context.Context, client *guest.Client) error {
 	}
 	reader, writer := io.Pipe()
 	defer reader.Close()
-	go func() { writer.CloseWithError(fstree.WriteTar(writer, entries, fstree.TarOptions{Mode: c.mode})) }()
+	go func() { writer.CloseWithError(fstree.WriteTar(ctx, writer, entries, fstree.TarOptions{Mode: c.mode})) }()
 	_, err := client.WriteTar(ctx, as, dir, reader)
 	return guestFailure(err)
 }

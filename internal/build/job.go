@@ -31,6 +31,8 @@ type Builder struct {
 	// Dial connects to registries, and refuses the addresses that are closed to tenants.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	AWS  aws.Config
+	// ShortOfDisk says whether writing so much more would take the space that running VMs need.
+	ShortOfDisk func(moreMiB int) bool
 }
 
 // Reset makes Dir, without what the builds of an earlier process left in it.
@@ -70,6 +72,8 @@ type job struct {
 	release sandbox.Release
 	// shell is the base image's, if it names one.
 	shell []string
+	// lacksWorkdir says that the base image names a directory that its layers may not hold.
+	lacksWorkdir bool
 }
 
 // Run does a build's work and writes its log. It publishes nothing that a user
@@ -85,11 +89,16 @@ func (b *Builder) Run(ctx context.Context, record *sandbox.Build, boot Boot) (*s
 	if !public {
 		cause = sandbox.Errorf(sandbox.CodeInternal, "something went wrong on the build's host; build again")
 	}
-	// An error that is public through and through may quote the recipe, and is the user's to read.
-	if errors.Unwrap(err) != nil || !public {
+	if !onlyForUser(err) {
 		slog.Warn("a build met an error", "build_id", record.ID, "request_id", record.RequestID, "error", err)
 	}
 	return nil, j.log.failure(cause)
+}
+
+// onlyForUser says that err is public through and through. It may quote the recipe, so it is not logged.
+func onlyForUser(err error) bool {
+	_, bare := err.(*sandbox.Error) //nolint:errorlint // what wraps one holds the host's part of the story
+	return bare
 }
 
 func (j *job) run(ctx context.Context) (err error) {
@@ -105,6 +114,8 @@ func (j *job) run(ctx context.Context) (err error) {
 		j.release.SourceDigest = image.Digest
 		j.log.infof("FROM the template %s (%s)", j.Recipe.FromTemplate, image.Digest)
 	} else if err := j.pull(ctx); err != nil {
+		return err
+	} else if err := j.findWorkdir(ctx); err != nil {
 		return err
 	}
 	if err := j.runSteps(ctx); err != nil {

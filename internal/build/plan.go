@@ -10,6 +10,7 @@ import (
 
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
+	"sandbar/internal/build/dockerfile"
 	"sandbar/internal/build/fstree"
 	"sandbar/internal/guest"
 	"sandbar/internal/sandbox"
@@ -36,11 +37,13 @@ type planner struct {
 	// contexts are the uploads that have been read, by hash.
 	contexts map[string]*fstree.Node
 	spool    *fstree.Spool
+	// copyable is what the steps may yet copy.
+	copyable *fstree.Limits
 }
 
 // plan also leaves the release with the environment, user and directory of the last step.
 func (j *job) plan(ctx context.Context, spool *fstree.Spool) ([]action, error) {
-	p := planner{j, &j.release.Image, map[string]string{}, map[string]*fstree.Node{}, spool}
+	p := planner{j, &j.release.Image, map[string]string{}, map[string]*fstree.Node{}, spool, new(fstree.DefaultLimits)}
 	if p.image.Env == nil {
 		p.image.Env = map[string]string{}
 	}
@@ -48,6 +51,11 @@ func (j *job) plan(ctx context.Context, spool *fstree.Spool) ([]action, error) {
 	key := cacheKey("steps", p.image.Layers, j.Shape.DiskMiB, j.Recipe.Network.NeedsAuthority())
 	force := j.Recipe.Force
 	var actions []action
+	if j.lacksWorkdir {
+		dir := path.Join("/", p.image.Workdir)
+		key = cacheKey(key, "the image's directory", dir)
+		actions = append(actions, action{name: sandbox.PhaseBase, text: "WORKDIR " + dir, key: key, force: force, do: mkdir(dir, guest.As{Root: true})})
+	}
 	for i, step := range j.Recipe.Steps {
 		force = force || step.Force
 		next := action{name: j.Recipe.StepName(i), text: describe(step), force: force}
@@ -99,11 +107,7 @@ func (p planner) prepare(ctx context.Context, step sandbox.Step, next *action) (
 		return nil, nil
 	case sandbox.StepWorkdir:
 		dir, as := p.abs(step.Path), guest.As{User: p.image.User, Root: true}
-		p.image.Workdir = dir
-		next.do = func(ctx context.Context, client *guest.Client) error {
-			_, _, err := client.Mkdir(ctx, as, dir, true)
-			return guestFailure(err)
-		}
+		p.image.Workdir, next.do = dir, mkdir(dir, as)
 		return []any{dir, as}, nil
 	case sandbox.StepRun:
 		spec := guest.ProcessSpec{Argv: step.Argv, Cwd: p.image.Workdir, User: cmp.Or(step.User, p.image.User), Env: p.variables()}
@@ -118,6 +122,13 @@ func (p planner) prepare(ctx context.Context, step sandbox.Step, next *action) (
 	return copying, err
 }
 
+func mkdir(dir string, as guest.As) func(context.Context, *guest.Client) error {
+	return func(ctx context.Context, client *guest.Client) error {
+		_, _, err := client.Mkdir(ctx, as, dir, true)
+		return guestFailure(err)
+	}
+}
+
 func (p planner) abs(name string) string {
 	if path.IsAbs(name) {
 		return path.Clean(name)
@@ -125,11 +136,11 @@ func (p planner) abs(name string) string {
 	return path.Join("/", p.image.Workdir, name)
 }
 
-// variables are what a step sees. As in Docker, ENV wins over ARG.
+// variables are what a step sees. As in BuildKit, the later of an ENV and an ARG wins.
 func (p planner) variables() map[string]string {
 	all := map[string]string{"PATH": defaultPath}
-	maps.Copy(all, p.args)
 	maps.Copy(all, p.image.Env)
+	maps.Copy(all, p.args)
 	return all
 }
 
@@ -148,6 +159,7 @@ func (p planner) setVariables(step sandbox.Step) (err error) {
 				return err
 			}
 		}
+		delete(p.args, each.Name)
 		into[each.Name] = each.Value
 		// At every value, or a few that double each other would fill the host's memory.
 		if err := sandbox.CheckEnv("the environment", into); err != nil {
@@ -195,32 +207,10 @@ func expand(how sandbox.Expansion, word string, variables map[string]string) (st
 	return substitute(lexer, word, variables)
 }
 
-// maxSubstitutedBytes bounds the values that go into one word.
-const maxSubstitutedBytes = 1 << 20
-
 func substitute(lexer *shell.Lex, word string, variables map[string]string) (string, error) {
-	source := &meteredVariables{values: variables}
-	expanded, _, err := lexer.ProcessWord(word, source)
-	switch {
-	case err != nil:
+	expanded, err := dockerfile.Substitute(lexer, word, variables)
+	if err != nil {
 		return "", failf("%.300v", err)
-	case source.given > maxSubstitutedBytes:
-		return "", failf("its variables come to more than %d bytes", maxSubstitutedBytes)
 	}
 	return expanded, nil
-}
-
-type meteredVariables struct {
-	values map[string]string
-	given  int
-}
-
-func (m *meteredVariables) Keys() []string { return slices.Sorted(maps.Keys(m.values)) }
-
-func (m *meteredVariables) Get(name string) (string, bool) {
-	value, ok := m.values[name]
-	if m.given += len(value); m.given > maxSubstitutedBytes {
-		return "", false
-	}
-	return value, ok
 }

@@ -32,14 +32,16 @@ ENV A=old
 ENV A=new B=$A C='$A' D="${NONE:-x y}" PATH=/opt:$PATH
 ARG A=arg DIR=one
 WORKDIR /$DIR
-WORKDIR ../$A`, nil, "")
+WORKDIR ../$A
+ENV DIR=last
+WORKDIR $DIR`, nil, "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	image, err := planOf(t, append(recipe.Steps,
 		sandbox.Step{Kind: sandbox.StepEnv, Expand: sandbox.ExpandVars, Vars: []sandbox.Var{{Name: "E", Value: `it's "$A" \n`}}})...)
-	want := map[string]string{"A": "new", "B": "old", "C": "$A", "D": "x y", "PATH": "/opt:" + defaultPath, "E": `it's "new" \n`}
-	if err != nil || !maps.Equal(image.Env, want) || image.Workdir != "/new" {
+	want := map[string]string{"A": "new", "B": "old", "C": "$A", "DIR": "last", "D": "x y", "PATH": "/opt:" + defaultPath, "E": `it's "arg" \n`}
+	if err != nil || !maps.Equal(image.Env, want) || image.Workdir != "/arg/last" {
 		t.Errorf("got %+v, %v", image, err)
 	}
 

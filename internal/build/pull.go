@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"path"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -76,6 +78,29 @@ func (j *job) pull(ctx context.Context) error {
 	return nil
 }
 
+// findWorkdir sets lacksWorkdir, so that only an image that needs it pays for a step and a layer.
+func (j *job) findWorkdir(ctx context.Context) error {
+	image := j.release.Image
+	if path.Join("/", image.Workdir) == "/" {
+		return nil
+	}
+	var held, hidden bool
+	for _, ref := range slices.Backward(image.Layers) {
+		err := j.withLayer(ctx, ref, func(tree *fstree.Node) error {
+			held, hidden = tree.HoldsDir(image.Workdir)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		if held || hidden {
+			break
+		}
+	}
+	j.lacksWorkdir = !held
+	return nil
+}
+
 func (j *job) adoptConfig(source *registry.Image) {
 	image, config := &j.release.Image, source.Config
 	j.release.SourceDigest, j.shell = source.Digest, config.Shell
@@ -104,7 +129,7 @@ func (j *job) convert(ctx context.Context, source *registry.Image, members []v1.
 		}
 		return cached, err
 	}
-	spool, err := fstree.NewSpool(j.dir, fstree.DefaultLimits)
+	spool, err := j.newSpool()
 	if err != nil {
 		return nil, err
 	}
@@ -125,6 +150,9 @@ func (j *job) convert(ctx context.Context, source *registry.Image, members []v1.
 }
 
 func (j *job) download(ctx context.Context, source *registry.Image, layer v1.Descriptor, spool *fstree.Spool) (*fstree.Node, error) {
+	if err := j.checkDisk(layer.Size); err != nil {
+		return nil, err
+	}
 	file, err := os.CreateTemp(j.dir, "download-")
 	if err != nil {
 		return nil, err

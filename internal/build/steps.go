@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -17,7 +16,7 @@ import (
 // runSteps adds one layer with all that the steps wrote. They run in one VM,
 // whose disk is cached after each, so that a later build can boot where it differs.
 func (j *job) runSteps(ctx context.Context) error {
-	spool, err := fstree.NewSpool(j.dir, fstree.DefaultLimits)
+	spool, err := j.newSpool()
 	if err != nil {
 		return err
 	}
@@ -179,7 +178,7 @@ func (j *job) logOutput(output *guest.Output) (guest.Exit, error) {
 // export saves the guest's changes as a layer. If the base has no room for
 // another, the result stands for its top layer too.
 func (j *job) export(ctx context.Context, client *guest.Client, key string) (*store.CachedWork, error) {
-	spool, err := fstree.NewSpool(j.dir, fstree.DefaultLimits)
+	spool, err := j.newSpool()
 	if err != nil {
 		return nil, err
 	}
@@ -194,21 +193,12 @@ func (j *job) export(ctx context.Context, client *guest.Client, key string) (*st
 		return nil, explain(err, "what the steps wrote")
 	}
 	if layers := j.release.Image.Layers; len(layers) == guest.MaxLayers {
-		top, err := j.Cache.Blob(ctx, layers[len(layers)-1])
-		if err != nil {
-			return nil, err
-		}
-		defer top.Release()
-		file, err := os.Open(top.Path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		lower, err := fstree.ReadEROFS(file)
-		if err != nil {
-			return nil, err
-		}
-		tree = fstree.Merge(lower, tree)
+		var saved *store.CachedWork
+		err := j.withLayer(ctx, layers[len(layers)-1], func(lower *fstree.Node) (err error) {
+			saved, err = j.saveLayer(ctx, key, fstree.Merge(lower, tree))
+			return err
+		})
+		return saved, err
 	}
 	return j.saveLayer(ctx, key, tree)
 }

@@ -96,6 +96,7 @@ func New(ctx context.Context, cfg Config) (*Host, error) {
 	if h.id, h.unlock, err = claimDir(cfg.Settings.Dir); err != nil {
 		return nil, err
 	}
+	h.Builder.ShortOfDisk = h.shortOfDisk
 	if err := h.Builder.Reset(); err != nil {
 		return nil, err
 	}

@@ -69,6 +69,8 @@ type converter struct {
 
 	// globals are the arguments that were declared before FROM.
 	globals map[string]string
+	// argBytes counts the values of those that are declared after it.
+	argBytes int
 	// shell is nil until a SHELL instruction.
 	shell           []string
 	entrypoint, cmd []string
@@ -110,12 +112,7 @@ func (c *converter) convert(node *parser.Node) error {
 }
 
 func (c *converter) expandGlobals(word string) (string, error) {
-	var pairs []string
-	for name, value := range c.globals {
-		pairs = append(pairs, name+"="+value)
-	}
-	expanded, _, err := c.lexer.ProcessWord(word, shell.EnvsFromSlice(pairs))
-	return expanded, err
+	return Substitute(c.lexer, word, c.globals)
 }
 
 func (c *converter) declareGlobals(command *instructions.ArgCommand) (err error) {
@@ -126,6 +123,10 @@ func (c *converter) declareGlobals(command *instructions.ArgCommand) (err error)
 			if c.globals[arg.Key], err = c.expandGlobals(*arg.Value); err != nil {
 				return err
 			}
+		}
+		// At every value, or a few that double each other would fill the memory.
+		if err := sandbox.CheckEnv("the arguments before FROM", c.globals); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -162,7 +163,14 @@ func (c *converter) command(keyword string, instruction any) error {
 		}
 		c.add(step)
 	case *instructions.ArgCommand:
-		c.add(sandbox.Step{Kind: sandbox.StepArg, Vars: c.arguments(it)})
+		vars := c.arguments(it)
+		for _, each := range vars {
+			// A short name can stand for a long value any number of times.
+			if c.argBytes += len(each.Value); c.argBytes > MaxBytes {
+				return fmt.Errorf("the values of ARG come to more than %d bytes", MaxBytes)
+			}
+		}
+		c.add(sandbox.Step{Kind: sandbox.StepArg, Vars: vars})
 	case *instructions.WorkdirCommand:
 		c.add(sandbox.Step{Kind: sandbox.StepWorkdir, Path: it.Path})
 	case *instructions.UserCommand:

@@ -3,6 +3,7 @@ package fstree
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"io"
 	"io/fs"
 	"path"
@@ -10,8 +11,12 @@ import (
 	"time"
 )
 
-// maxLinksFollowed is Linux's own limit.
-const maxLinksFollowed = 40
+const (
+	// maxLinksFollowed is Linux's own limit.
+	maxLinksFollowed = 40
+	// maxGlobNames bounds a search, which links to directories can multiply at each level.
+	maxGlobNames = 5_000_000
+)
 
 // Entry is a node and the name that it is copied under.
 type Entry struct {
@@ -29,12 +34,20 @@ func NewFile(content []byte) *Node {
 
 // Glob returns what a path or pattern matches, with links followed inside the
 // tree. If deep is set, "**" matches any number of directories.
-func (n *Node) Glob(pattern string, deep bool) (found []Entry, err error) {
+func (n *Node) Glob(ctx context.Context, pattern string, deep bool) ([]Entry, error) {
+	return n.glob(ctx, pattern, deep, maxGlobNames)
+}
+
+func (n *Node) glob(ctx context.Context, pattern string, deep bool, limit int) (found []Entry, _ error) {
 	if _, err := path.Match(pattern, ""); err != nil {
 		return nil, refuse("%.200q is not a valid pattern", pattern)
 	}
+	looked := 0
 	var walk func(at string, rest []string)
 	walk = func(at string, rest []string) {
+		if looked++; looked > limit || ctx.Err() != nil {
+			return
+		}
 		node := n.follow(at)
 		switch {
 		case node == nil:
@@ -43,6 +56,7 @@ func (n *Node) Glob(pattern string, deep bool) (found []Entry, err error) {
 		case node.children[rest[0]] != nil:
 			walk(path.Join(at, rest[0]), rest[1:])
 		case deep && rest[0] == "**":
+			looked += len(node.children)
 			walk(at, rest[1:])
 			for name, child := range node.sorted() {
 				if child.IsDir() && len(rest) > 1 {
@@ -50,6 +64,7 @@ func (n *Node) Glob(pattern string, deep bool) (found []Entry, err error) {
 				}
 			}
 		default:
+			looked += len(node.children)
 			for name := range node.sorted() {
 				if matched, _ := path.Match(rest[0], name); matched {
 					walk(path.Join(at, name), rest[1:])
@@ -58,7 +73,24 @@ func (n *Node) Glob(pattern string, deep bool) (found []Entry, err error) {
 		}
 	}
 	walk("/", strings.Split(path.Join("/", pattern)[1:], "/"))
-	return found, nil
+	if looked > limit {
+		return nil, refuse("the pattern %.200q looks at more than %d names", pattern, limit)
+	}
+	return found, context.Cause(ctx)
+}
+
+// Spend takes from l what WriteTar would write of node, in which every hard link is a file.
+func (l *Limits) Spend(node *Node) error {
+	l.Entries--
+	if l.Bytes -= node.size; l.Bytes < 0 || l.Entries < 0 {
+		return refuse("the build copies more than %d bytes or %d entries", DefaultLimits.Bytes, DefaultLimits.Entries)
+	}
+	for _, child := range node.children {
+		if err := l.Spend(child); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // follow resolves a clean, absolute name with n as the root, or returns nil.
@@ -93,9 +125,9 @@ type TarOptions struct {
 }
 
 // WriteTar writes each file under its name, and the content of each directory.
-// It leaves out owners, devices and pipes.
-func WriteTar(w io.Writer, entries []Entry, options TarOptions) error {
-	archive := tar.NewWriter(w)
+// It leaves out owners, devices, pipes, and the setuid, setgid and sticky bits.
+func WriteTar(ctx context.Context, w io.Writer, entries []Entry, options TarOptions) error {
+	archive := tar.NewWriter(guarded{w, ctx.Err})
 	for _, entry := range entries {
 		if entry.Node.IsDir() {
 			entry.Name = "."

@@ -179,7 +179,7 @@ func TestGlob(t *testing.T) {
 		"*.txt": "a.txt b.txt", "./src/": "src", ".": "/", "alias/*.txt": "c.txt", "src/**/*.txt": "c.txt d.txt",
 		"../a.txt": "a.txt", "up": "up", "[id].js": "[id].js", "loop": "", "out": "", "a.txt/x": "",
 	} {
-		found, err := tree.Glob(pattern, true)
+		found, err := tree.Glob(t.Context(), pattern, true)
 		var names []string
 		for _, entry := range found {
 			names = append(names, entry.Name)

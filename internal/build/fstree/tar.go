@@ -43,6 +43,9 @@ var DefaultLimits = Limits{Bytes: 32 << 30, Entries: 2_000_000, NameBytes: 256 <
 
 // Spool holds the content of the trees that it reads, until Close.
 type Spool struct {
+	// CheckDisk is asked before each write, and stops the reading with its error.
+	CheckDisk func() error
+
 	file         *os.File
 	buffer       []byte
 	limits, used Limits
@@ -54,7 +57,7 @@ func NewSpool(dir string, limits Limits) (*Spool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Spool{file: file, buffer: make([]byte, 256<<10), limits: limits}, os.Remove(file.Name())
+	return &Spool{CheckDisk: func() error { return nil }, file: file, buffer: make([]byte, 256<<10), limits: limits}, os.Remove(file.Name())
 }
 
 // Close frees the content.
@@ -117,6 +120,19 @@ func (c cancelable) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return c.Reader.Read(p)
+}
+
+// guarded writes for as long as check passes.
+type guarded struct {
+	to    io.Writer
+	check func() error
+}
+
+func (g guarded) Write(p []byte) (int, error) {
+	if err := g.check(); err != nil {
+		return 0, err
+	}
+	return g.to.Write(p)
 }
 
 func decompress(from io.Reader) (io.ReadCloser, error) {
@@ -300,7 +316,7 @@ func (r reading) keepContent(node *Node, size int64) error {
 	}
 	node.size = size
 	node.open = func() (io.Reader, error) { return io.NewSectionReader(file, start, size), nil }
-	if _, err := io.CopyBuffer(io.NewOffsetWriter(file, start), r.archive, r.buffer); err != nil {
+	if _, err := io.CopyBuffer(guarded{io.NewOffsetWriter(file, start), r.CheckDisk}, r.archive, r.buffer); err != nil {
 		return fmt.Errorf("read a file of %d bytes: %w", size, err)
 	}
 	return nil

@@ -8,7 +8,9 @@ import (
 	"io/fs"
 	"iter"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -52,6 +54,31 @@ func (n *Node) sorted() iter.Seq2[string, *Node] {
 			}
 		}
 	}
+}
+
+// ContentBytes is the size of the tree's files, with hard links counted once.
+func (n *Node) ContentBytes() int64 { return n.contentBytes(map[*Node]bool{}) }
+
+func (n *Node) contentBytes(seen map[*Node]bool) (size int64) {
+	if n.size > 0 && !seen[n] {
+		seen[n], size = true, n.size
+	}
+	for _, child := range n.children {
+		size += child.contentBytes(seen)
+	}
+	return size
+}
+
+// HoldsDir says whether a layer has a directory, with no link on the way to it,
+// and if not, whether it hides what lower layers have there.
+func (n *Node) HoldsDir(dir string) (held, hides bool) {
+	for name := range strings.SplitSeq(path.Join("/", dir)[1:], "/") {
+		hides = hides || n.opaque
+		if n = n.children[name]; n == nil || !n.IsDir() {
+			return false, hides || n != nil
+		}
+	}
+	return true, false
 }
 
 // Merge returns the one layer that does what upper does over lower. It reuses both.

@@ -1,0 +1,33 @@
+package dockerfile
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/moby/buildkit/frontend/dockerfile/shell"
+)
+
+func TestReplaceAllIsBounded(t *testing.T) {
+	for _, name := range []string{"A", "é_1", "12", "@", "$", "-", ""} {
+		word := strings.ReplaceAll("${N//?/${N//?/${N/y/y}}}", "N", name)
+		_, err := Substitute(shell.NewLex('\\'), word, map[string]string{name: strings.Repeat("x", 110)})
+		if err == nil || !strings.Contains(err.Error(), "more than") {
+			t.Errorf("%s gives %v", word, err)
+		}
+	}
+	got, err := Substitute(shell.NewLex('\\'), "${U:-http://x}/$V/${V//./_}", map[string]string{"V": "1.2.3"})
+	if got != "http://x/1.2.3/1_2_3" || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestGlobalArgumentsAreBounded(t *testing.T) {
+	_, err := Parse("ARG A=x\n"+strings.Repeat("ARG A=$A$A\n", 15)+"FROM scratch", nil, "")
+	if err == nil || !strings.Contains(err.Error(), "line 15") {
+		t.Errorf("an argument that doubles gives %v", err)
+	}
+	_, err = Parse("ARG A="+strings.Repeat("x", 8000)+"\nFROM scratch\nARG"+strings.Repeat(" A", 40), nil, "")
+	if err == nil || !strings.Contains(err.Error(), "more than") {
+		t.Errorf("an argument that is declared 40 times gives %v", err)
+	}
+}
