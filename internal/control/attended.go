@@ -2,7 +2,9 @@ package control
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,12 +20,10 @@ import (
 type Waiter func(ctx context.Context, sandboxID, operationID string) (*sandbox.Operation, error)
 
 // undoTimeout bounds a clean-up that goes on after its caller has left.
-const undoTimeout = 4 * time.Second
+const undoTimeout = 3 * time.Second
 
-// errTooSlow is for an attempt that was undone, and so can be repeated.
-func errTooSlow() error {
-	return sandbox.Errorf(sandbox.CodeUnavailable, "the sandbox did not start in time, so the attempt was canceled; try again")
-}
+// ErrTooSlow is for an attempt that was undone, and so can be repeated.
+var ErrTooSlow error = sandbox.Errorf(sandbox.CodeUnavailable, "the sandbox did not start in time, so the attempt was canceled; try again")
 
 // Live reads a sandbox that can run again without its owner's choosing older state.
 func (s *Service) Live(ctx context.Context, org, id string) (*sandbox.Sandbox, error) {
@@ -78,7 +78,7 @@ func (s *Service) deliver(ctx context.Context, req Request, created Accepted, wa
 	case err != nil:
 		return nil, false, err
 	case canceled:
-		return nil, spent, errTooSlow()
+		return nil, spent, ErrTooSlow
 	}
 	record, err = s.Live(ctx, req.Org, created.SandboxID)
 	return record, false, err
@@ -105,24 +105,35 @@ func (s *Service) cancelCreate(ctx context.Context, req Request, id string) (can
 type Forked struct {
 	Sandbox *sandbox.Sandbox
 	Err     error
+	// spent says that an earlier request had canceled it.
+	spent bool
 }
 
-// LaunchForks is Fork for copies that are returned running, or deleted.
+// LaunchForks is Fork for copies that are returned running, or deleted. If
+// all were too slow, so is the whole, and a keyed repeat tries anew.
 func (s *Service) LaunchForks(ctx context.Context, req Request, id string, spec ForkSpec, wait Waiter) ([]Forked, error) {
-	accepted, err := s.Fork(ctx, req, id, spec)
-	if err != nil {
-		return nil, err
+	for key := req.Key.Key; ; {
+		accepted, err := s.Fork(ctx, req, id, spec)
+		if err != nil {
+			return nil, err
+		}
+		if len(accepted.Children) == 0 {
+			return nil, Outcome(wait(ctx, id, accepted.OperationID))
+		}
+		forks := make([]Forked, len(accepted.Children))
+		var group sync.WaitGroup
+		for i, child := range accepted.Children {
+			group.Go(func() { forks[i].Sandbox, forks[i].spent, forks[i].Err = s.deliver(ctx, req, child, wait) })
+		}
+		group.Wait()
+		if slices.ContainsFunc(forks, func(fork Forked) bool { return !errors.Is(fork.Err, ErrTooSlow) }) {
+			return forks, nil
+		}
+		if key == "" || slices.ContainsFunc(forks, func(fork Forked) bool { return !fork.spent }) {
+			return nil, ErrTooSlow
+		}
+		req.Key.Key = key + "\n" + accepted.OperationID
 	}
-	if len(accepted.Children) == 0 {
-		return nil, Outcome(wait(ctx, id, accepted.OperationID))
-	}
-	forks := make([]Forked, len(accepted.Children))
-	var group sync.WaitGroup
-	for i, child := range accepted.Children {
-		group.Go(func() { forks[i].Sandbox, _, forks[i].Err = s.deliver(ctx, req, child, wait) })
-	}
-	group.Wait()
-	return forks, nil
 }
 
 // Outcome takes a Waiter's results, and is nil if the operation succeeded.

@@ -15,7 +15,7 @@ type ForkSpec struct {
 	// DiskOnly boots the copies from the disk, with no running process.
 	DiskOnly bool
 	// Prepare, if set, has the last word on each new record.
-	Prepare func(child *sandbox.Sandbox)
+	Prepare func(parent, child *sandbox.Sandbox)
 }
 
 // Fork accepts one snapshot of a sandbox, and new sandboxes that wait for it.
@@ -43,7 +43,7 @@ func (s *Service) Fork(ctx context.Context, req Request, id string, spec ForkSpe
 				return created, nil, err
 			}
 			if spec.Prepare != nil {
-				spec.Prepare(child)
+				spec.Prepare(parent, child)
 			}
 			traceNew(ctx, child, tx.Now)
 			store.Sandboxes.Put(tx, child)

@@ -30,10 +30,14 @@ const ReasonPrivatePort = "private_port"
 // The SDKs send no access token to these routes of the code interpreter, which run no code of the caller's.
 var contextRoutes = regexp.MustCompile(`^/contexts(/[\w-]+(/restart)?)?$`)
 
-// admitByToken judges a request to a port that is not listed as public, from a
-// caller who has neither an API key nor a link.
+// admitByToken judges a request to a port from a caller who has neither an API
+// key nor a link.
 func admitByToken(r *http.Request, record *sandbox.Sandbox, port int) error {
-	public := record.PublicByDefault() && record.Ingress.Port(port).Port == 0
+	exposure := record.Ingress.Port(port)
+	if exposure.Public && record.E2B == nil {
+		return nil // to a native sandbox's owner, no port number is special
+	}
+	public := exposure.Public || record.PublicByDefault() && exposure.Port == 0
 	var refusal error
 	if !public {
 		refusal = checkToken(r, TrafficTokenHeader, record.TrafficToken)

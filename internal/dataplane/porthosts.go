@@ -105,7 +105,7 @@ func (s *Service) ServePortHost(w http.ResponseWriter, r *http.Request, at PortH
 	local, err := s.Route(w, r, Target{Sandbox: at.Sandbox, Source: sandbox.SourceAccess, Admit: func(record *sandbox.Sandbox) error {
 		exposure := record.Ingress.Port(at.Port)
 		var refusal error
-		if admitted := exposure.Public || org == record.Org || cookie != nil && cookie.CreatedAt.After(exposure.ClosedAt); !admitted {
+		if admitted := org == record.Org || cookie != nil && cookie.CreatedAt.After(exposure.ClosedAt); !admitted {
 			refusal = admitByToken(r, record, at.Port)
 		}
 		switch {

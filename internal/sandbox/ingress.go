@@ -47,6 +47,12 @@ func (i *Ingress) Port(port int) Exposure {
 	return Exposure{}
 }
 
+// WithoutPublic returns a copy that lists only the closed and the private ports.
+func (i *Ingress) WithoutPublic() Ingress {
+	kept := slices.DeleteFunc(slices.Clone(i.Exposures), func(e Exposure) bool { return e.Public })
+	return Ingress{Exposures: kept, Generation: i.Generation}
+}
+
 func (i *Ingress) find(port int) (int, bool) {
 	return slices.BinarySearchFunc(i.Exposures, port, func(e Exposure, port int) int { return e.Port - port })
 }

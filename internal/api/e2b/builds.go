@@ -31,6 +31,8 @@ type buildRequest struct {
 	CPUCount      int      `json:"cpuCount,omitempty"`
 	MemoryMB      int      `json:"memoryMB,omitempty"`
 	MinFreeDiskMB int      `json:"minFreeDiskMb,omitempty"`
+	MaxCPUCount   int      `json:"maxCpuCount,omitempty"`
+	MaxMemoryMB   int      `json:"maxMemoryMB,omitempty"`
 }
 
 type acceptedBuild struct {
@@ -46,6 +48,12 @@ type acceptedBuild struct {
 func buildUUID(id string) string { return strings.TrimPrefix(id, sandbox.BuildPrefix) }
 
 func (a *API) createBuild(c *rest.Call, in *buildRequest) (*acceptedBuild, error) {
+	switch {
+	case in.MaxCPUCount != 0:
+		return nil, notOffered("maxCpuCount")
+	case in.MaxMemoryMB != 0:
+		return nil, notOffered("maxMemoryMB")
+	}
 	named := parseName(in.Name)
 	spec := control.BuildSpec{Template: named.name, Tags: renderAll(in.Tags, coreTag), Shape: sandbox.Shape{VCPU: in.CPUCount, MemoryMiB: in.MemoryMB}}
 	if named.tag != "" {

@@ -140,9 +140,10 @@ func (a *API) create(timeout time.Duration) func(*rest.Call, *createRequest) (*c
 		if spec.Template, spec.Snapshot, err = a.findSource(c, parseName(in.TemplateID)); err != nil {
 			return nil, err
 		}
-		record, err := a.control.Launch(c.Context(), keyedRequest(c, in), spec, wait)
+		req := keyedRequest(c, in)
+		record, err := a.control.Launch(c.Context(), req, spec, wait)
 		if err != nil {
-			return nil, err
+			return nil, stopUnsafeRetry(c, req, err)
 		}
 		return a.renderConnection(c.Principal, record), nil
 	}

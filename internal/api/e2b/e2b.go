@@ -5,6 +5,7 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -112,6 +113,15 @@ func keyedRequest(c *rest.Call, body any) control.Request {
 	req := request(c)
 	req.Key = c.Idempotency(body)
 	return req
+}
+
+// stopUnsafeRetry returns err. If the request may have made something, which
+// a repeat with no key would make again, it tells the SDKs not to retry.
+func stopUnsafeRetry(c *rest.Call, req control.Request, err error) error {
+	if req.Key.Key == "" && sandbox.CodeOf(err) == sandbox.CodeUnavailable && !errors.Is(err, control.ErrTooSlow) {
+		c.W.Header().Set("Should-Retry", "false")
+	}
+	return err
 }
 
 // waiter shares one request's patience among its waits.

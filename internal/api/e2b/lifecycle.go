@@ -57,10 +57,14 @@ func (a *API) kill(c *rest.Call, id string, _ *rest.None) (none rest.None, _ err
 }
 
 type pauseRequest struct {
-	Memory *bool `json:"memory,omitempty"`
+	Memory              *bool `json:"memory,omitempty"`
+	RequireHealthyGuest bool  `json:"requireHealthyGuest,omitempty"`
 }
 
 func (a *API) pause(c *rest.Call, id string, in *pauseRequest) (rest.None, error) {
+	if in.RequireHealthyGuest {
+		return rest.None{}, notOffered("requireHealthyGuest (strict)")
+	}
 	return rest.None{}, a.control.Sleep(c.Context(), request(c), id, isFalse(in.Memory), a.waiter(c))
 }
 
@@ -105,23 +109,24 @@ func (a *API) fork(c *rest.Call, id string, in *forkRequest) ([]forkResult, erro
 	if err != nil {
 		return nil, err
 	}
-	parent, err := a.control.Live(c.Context(), c.Principal.Org, id)
-	if err != nil {
+	if _, err := a.control.Live(c.Context(), c.Principal.Org, id); err != nil {
 		return nil, err
 	}
-	spec := control.ForkSpec{Count: 1, Prepare: func(child *sandbox.Sandbox) {
-		child.E2B = parent.E2B
+	spec := control.ForkSpec{Count: 1, Prepare: func(parent, child *sandbox.Sandbox) {
+		// Traffic may be public by default, so the exceptions must come along.
+		child.E2B, child.Ingress = parent.E2B, parent.Ingress.WithoutPublic()
 		child.SetTimeout(timeout, child.CreatedAt)
 	}}
 	if in.Count != nil {
 		spec.Count = *in.Count
 	}
-	forks, err := a.control.LaunchForks(c.Context(), keyedRequest(c, in), id, spec, wait)
+	req := keyedRequest(c, in)
+	forks, err := a.control.LaunchForks(c.Context(), req, id, spec, wait)
 	return renderAll(forks, func(fork control.Forked) forkResult {
 		if fork.Err != nil {
 			reply.Log(c, fork.Err)
 			return forkResult{Error: new(reply.Describe(fork.Err))}
 		}
 		return forkResult{Sandbox: a.renderConnection(c.Principal, fork.Sandbox)}
-	}), err
+	}), stopUnsafeRetry(c, req, err)
 }

@@ -41,15 +41,16 @@ func (a *API) createSnapshot(c *rest.Call, id string, in *snapshotRequest) (view
 		accepted, err = a.control.Checkpoint(c.Context(), req, id, "", isFalse(in.Memory))
 	}
 	if err != nil {
-		return view, err
+		return view, stopUnsafeRetry(c, req, err)
 	}
 	op, err := wait(c.Context(), id, accepted.OperationID)
 	if err == nil && !op.Done() && req.Key.Key == "" {
-		// A retry would take another.
-		c.W.Header().Set("Should-Retry", "false")
-		return view, sandbox.Errorf(sandbox.CodeUnavailable, "snapshot %s is still being saved; it will be listed when it is ready", renderSnapshot(op.Snapshot).SnapshotID)
+		err = sandbox.Errorf(sandbox.CodeUnavailable, "snapshot %s is still being saved; it will be listed when it is ready", renderSnapshot(op.Snapshot).SnapshotID)
 	}
-	if err := control.Outcome(op, err); err != nil {
+	if err != nil {
+		return view, stopUnsafeRetry(c, req, err)
+	}
+	if err := control.Outcome(op, nil); err != nil {
 		return view, err
 	}
 	return renderSnapshot(op.Snapshot), nil
