@@ -1,8 +1,10 @@
 # Other directories add targets in their own *.mk files, and join `make test` or
 # `make lint` by appending to TEST_STEPS or LINT_STEPS.
 .DEFAULT_GOAL := build
-# Steps share the machine's cores with virtual machines, and apt's lock.
+# Steps share apt's lock. Only `make test` runs some at once, after its set-up.
+ifndef TWO_AT_ONCE
 .NOTPARALLEL:
+endif
 
 export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
@@ -12,15 +14,15 @@ AS_ROOT := $(CURDIR)/scripts/as-root.sh
 VM_REASON := virtual machines get network namespaces of their own, and images are built in a chroot
 # Tests are compiled by the user and run as root. TESTFLAGS goes to `go test`.
 GO_TEST = SANDBAR_BIN_DIR=$(CURDIR)/bin gotestsum --format pkgname -- \
-	-exec $(AS_ROOT) -count=1 -timeout 30m $(TESTFLAGS)
+	-exec $(AS_ROOT) -count=1 -timeout 45m $(TESTFLAGS)
 
 LAMBDAS := api dispatcher reconciler
-TEST_STEPS := test-packages test-moto test-integration
+TEST_STEPS := test-integration-core test-integration-clients test-packages test-moto
 LINT_STEPS := lint-go lint-shell lint-workflows
 
 -include */*.mk integration/*/*.mk
 
-.PHONY: build build-lambdas demo test lint test-setup lint-setup $(TEST_STEPS) $(LINT_STEPS)
+.PHONY: build build-lambdas demo test lint test-integration test-setup lint-setup $(TEST_STEPS) $(LINT_STEPS)
 
 build: build-local build-lambdas
 
@@ -38,7 +40,9 @@ demo: build-local
 	@scripts/deps.sh run
 	@SANDBAR_ROOT_REASON="$(VM_REASON)" $(AS_ROOT) scripts/demo.sh
 
-test: $(TEST_STEPS)
+# One emulated guest keeps one core busy, so two steps run at a time, the longest first.
+test: test-setup e2b-sdks
+	$(MAKE) --jobs=2 --output-sync=target --old-file=test-setup --old-file=e2b-sdks TWO_AT_ONCE=1 $(TEST_STEPS)
 
 test-setup: build
 	@scripts/deps.sh test
@@ -53,6 +57,15 @@ test-moto: test-setup
 
 test-integration: test-setup
 	$(GO_TEST) -p 1 ./integration/...
+
+# The same in two halves, each with stacks of its own.
+CLIENT_TESTS := E2B|Templates|Secrets|Egress
+
+test-integration-core: test-setup
+	$(GO_TEST) -p 1 -skip '^Test($(CLIENT_TESTS))' ./integration/...
+
+test-integration-clients: test-setup e2b-sdks
+	$(GO_TEST) -p 1 -run '^Test($(CLIENT_TESTS))' ./integration/...
 
 lint: $(LINT_STEPS)
 

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"io"
 	"net/http"
@@ -111,7 +112,8 @@ func expectNoSecret(t *testing.T, seen []byte) {
 }
 
 func (s *site) testBrowser(t *testing.T) {
-	browser := exec.CommandContext(harness.Context(t), "chromium", "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run",
+	chrome, _ := exec.LookPath("google-chrome")
+	browser := exec.CommandContext(harness.Context(t), cmp.Or(chrome, "chromium"), "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run",
 		"--user-data-dir="+t.TempDir(), "--remote-debugging-port=0", "--no-proxy-server", "--disable-background-networking",
 		"--disable-component-update", "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND", s.link(t, harness.Object{}))
 	browser.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

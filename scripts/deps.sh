@@ -114,15 +114,16 @@ case ${1:-} in
   run) run ;;
   test)
     run
-    packages "test a guest's page in a browser" chromium
-    packages "make test images" bash-static busybox-static
+    # Ubuntu has Chromium only as a snap, which a test's namespace cannot run.
+    command -v google-chrome >/dev/null || packages "test a guest's page in a browser" chromium
+    packages "make test images, repositories and volumes" bash-static busybox-static git xfsprogs
     go_tool gotestsum gotest.tools/gotestsum@v1.13.0
     go_tool aws-lambda-rie \
       github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
     python_tool moto_server 'moto[dynamodb,s3]==5.1.22' 'flask>=3,<4' 'flask-cors>=6,<7'
     ;;
   lint)
-    packages "lint shell scripts" shellcheck
+    packages "lint shell scripts" git shellcheck
     go_tool actionlint github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
     if [[ $(golangci-lint version --short 2>/dev/null) != "$golangci_version" ]]; then
       go_tool golangci-lint "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_version"

@@ -23,5 +23,5 @@ test-e2b: test-setup e2b-sdks
 lint-e2b: e2b-sdks
 	$(E2B_SDKS)/python/bin/ruff check --no-cache --config integration/e2b/ruff.toml $(E2B_PYTHON)
 	$(E2B_SDKS)/python/bin/ruff format --no-cache --check --config integration/e2b/ruff.toml $(E2B_PYTHON)
-	git ls-files -z 'examples/e2b/*.py' | xargs -0 -r $(E2B_SDKS)/python/bin/mypy --strict --cache-dir $(E2B_SDKS)/mypy
+	$(E2B_SDKS)/python/bin/mypy --strict --cache-dir $(E2B_SDKS)/mypy examples/e2b/*.py
 	cd integration/e2b && NODE_PATH=$(E2B_SDKS)/node_modules $(E2B_SDKS)/node_modules/.bin/eslint

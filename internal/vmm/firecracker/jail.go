@@ -194,7 +194,7 @@ func (j jail) runJailer(ctx context.Context, release Release, spec vmm.Spec, uid
 		"--uid", strconv.Itoa(uid), "--gid", strconv.Itoa(jailGroup),
 		"--chroot-base-dir", j.own(jailBase), "--netns", spec.NetNS, "--new-pid-ns",
 		"--cgroup-version", "2", "--parent-cgroup", filepath.Join(cgroupParent, spec.ID),
-		"--resource-limit", fmt.Sprintf("fsize=%d", largestFile),
+		"--resource-limit", fmt.Sprintf("fsize=%d", largestFile+1<<20),
 		"--resource-limit", fmt.Sprintf("no-file=%d", maxOpenFiles),
 		"--", "--api-sock", "/"+socketFile, "--log-path", "/"+logFile, "--level", "Warn")
 	cmd.Env = []string{}
