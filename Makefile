@@ -51,9 +51,10 @@ test-setup: build
 test-packages: test-setup
 	$(GO_TEST) -p 2 $$(go list ./... | grep -v '^sandbar/integration')
 
-# Every package whose tests use AWS, again, on a second emulator.
+# Every package whose tests use AWS, again, on a second emulator. It copies the
+# table for each transaction, which rules out the tests that make thousands.
 test-moto: test-setup
-	scripts/with-moto.sh env $(GO_TEST) -p 2 $$(scripts/aws-packages.sh)
+	scripts/with-moto.sh env $(GO_TEST) -p 2 -skip 'ConcurrentCreates|RacingCreates|RandomActions' $$(scripts/aws-packages.sh)
 
 test-integration: test-setup
 	$(GO_TEST) -p 1 ./integration/...

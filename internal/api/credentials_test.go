@@ -38,7 +38,7 @@ var ownBodies = map[string]string{
 }
 
 // ownNames are the routes whose wildcard names something new, of the caller's own.
-var ownNames = []string{"createBuildContext", "createTemplateBuild"}
+var ownNames = []string{"createBuildContext", "createTemplateBuild", "e2b.getUploadURL"}
 
 // belongings are one of each thing that a tenant can own, by the name of its wildcard.
 type belongings map[string]string
@@ -65,7 +65,8 @@ func (s *service) newBelongings(owner tenant) (_ belongings, attachToken string)
 		"sandbox_id": box, "operation_id": checkpoint.text("operation_id"), "snapshot_id": checkpoint.text("snapshot_id"),
 		"session_id": session.text("session_id"), "process_id": session.text("process_id"), "port": "80",
 		"credential_reference_id": reference, "name": "of-" + reference, "org_id": owner.org, "key_id": owner.keyID,
-		"job_id": build, "release": "latest", "tag": "latest",
+		"job_id": build, "build": strings.TrimPrefix(build, sandbox.BuildPrefix), "template": "of-" + reference,
+		"hash": strings.Repeat("a", 64), "release": "latest", "tag": "latest",
 	}, session.text("attach", "token")
 }
 

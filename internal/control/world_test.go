@@ -162,7 +162,7 @@ func (w *world) deliver() {
 	}
 	for _, host := range w.hosts {
 		for _, bell := range must(w.bells(host.queueURL))(w.t) {
-			if !host.deaf.Load() {
+			if !host.deaf.Load() && bell.Sandbox != "" {
 				w.check(host.answer(bell.Sandbox))
 			}
 		}

@@ -137,7 +137,9 @@ func (s *Sandbox) HasVM() bool { return s.State == Running || s.State == Paused 
 
 func (s *Sandbox) end(state OperationState, cause *Error, now time.Time) {
 	op := s.Line[0]
-	op.Error, op.Outcome, op.CompletedAt = cause, s.State, now
+	// Writers' clocks differ, and each reads its own before the record.
+	now = later(now, s.LastEndedAt)
+	op.Error, op.Outcome, op.CompletedAt, s.LastEndedAt = cause, s.State, now, now
 	event := string(state)
 	if state == OpSucceeded {
 		event = "completed"

@@ -99,6 +99,8 @@ type Sandbox struct {
 	LastSeq int64       `json:"last_seq"`
 	// LastOperation is the newest operation's id. Each names the one before it.
 	LastOperation string `json:"last_operation,omitempty"`
+	// LastEndedAt is when the latest operation ended.
+	LastEndedAt time.Time `json:"last_ended_at,omitzero"`
 
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`

@@ -115,6 +115,7 @@ func TestAnIDRunsOnce(t *testing.T) {
 		starts.Go(func() { expectError(t, second(f.Start(f.ctx, spec)), nil) })
 	}
 	starts.Wait()
+	f.await(t, "the exit", func() bool { return f.hasExited(t, spec.ID) }) // until then a cursor may be beyond the output
 	for cursor, want := range map[int64]string{guest.FromStart: "ran\n", 1: "an\n", 4: "", 99: "ran\n"} {
 		if r := f.run(t, spec, cursor); r.text[guest.Stdout] != want || r.gap != (cursor == 99) || r.exit.Truncated {
 			t.Errorf("from %d: %+v", cursor, r)
