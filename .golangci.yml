@@ -99,5 +99,4 @@ issues:
 
 run:
   build-tags: [slow]
-  build-tags: [slow]
   timeout: 20m
