@@ -163,7 +163,9 @@ with open("big", "wb") as f:
 	}
 	before := peakMiB()
 	box.Act(t, "suspend")
-	if grown := peakMiB() - before; grown > guestDataMiB/2 {
+	grown := peakMiB() - before
+	t.Logf("hostd grew by %d MiB", grown)
+	if grown > guestDataMiB/2 {
 		t.Errorf("suspending %d MiB of data took %d MiB more of hostd's memory", guestDataMiB, grown)
 	}
 }

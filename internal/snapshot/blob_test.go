@@ -30,7 +30,7 @@ func checkBlob(t *testing.T, b *st.Bucket, ref string, want []byte) {
 func TestBlobIsUploadedOnce(t *testing.T) {
 	t.Parallel()
 	b := st.NewBucket(t)
-	for size, packs := range map[int]int{0: 0, 1: 1, 18<<20 + 1: 3} {
+	for size, packs := range map[int]int{0: 0, 1: 1, 9<<20 + 1: 3} {
 		content := st.Random(1, size)
 		digest := fmt.Sprintf("%x", sha256.Sum256(content))
 		ref := putBlob(t, b, org, content)

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	packSize = 8 << 20
+	// packSize times parallelism is most of the memory that a save takes.
+	packSize = 4 << 20
 	// batchBlocks neighbours stay together in a pack, so one range fetches them.
 	batchBlocks = 16
 )
