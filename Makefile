@@ -8,7 +8,9 @@ endif
 
 export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
-export PATH := $(shell scripts/deps.sh path):$(PATH)
+# Root must find what the user installed.
+export SANDBAR_TOOLS_DIR := $(patsubst %/bin,%,$(shell scripts/deps.sh path))
+export PATH := $(SANDBAR_TOOLS_DIR)/bin:$(PATH)
 
 AS_ROOT := $(CURDIR)/scripts/as-root.sh
 VM_REASON := virtual machines get network namespaces of their own, and images are built in a chroot
@@ -73,6 +75,8 @@ lint: $(LINT_STEPS)
 lint-setup:
 	@scripts/deps.sh lint
 
+# The linter's cache holds absolute paths, so checkouts cannot share one.
+lint-go: export GOLANGCI_LINT_CACHE = $(SANDBAR_TOOLS_DIR)/lint-cache$(CURDIR)
 lint-go: lint-setup
 	go vet ./...
 	golangci-lint run ./...

@@ -6,9 +6,6 @@ E2B_SDKS = $(shell integration/e2b/install.sh)
 E2B_PYTHON = integration/e2b $(wildcard examples/e2b)
 LINT_STEPS += lint-e2b
 
-# Root must find what the user installed.
-export SANDBAR_TOOLS_DIR := $(patsubst %/bin,%,$(shell scripts/deps.sh path))
-
 .PHONY: e2b-sdks test-e2b lint-e2b
 
 e2b-sdks:
