@@ -33,7 +33,7 @@ const (
 type Config struct {
 	URL    string // the API's origin, without /v1
 	APIKey string
-	// DataURL is the origin for streams whose URL is a bare path; by default URL.
+	// DataURL is the origin for transfers and streams. By default the service is asked.
 	DataURL string
 	// RetryFor bounds the retries of one call, or of one outage of a stream. It
 	// is two minutes by default; a negative value turns retries off.
@@ -47,14 +47,16 @@ type Client struct {
 	cfg  Config
 	http *http.Client
 	// reached tells an outage, which is worth waiting out, from a wrong address.
-	reached atomic.Bool
+	reached    atomic.Bool
+	dataOrigin atomic.Pointer[string]
 }
 
 // New checks cfg but does not contact the service.
 func New(cfg Config) (*Client, error) {
+	dataGiven := cfg.DataURL != ""
 	cfg.DataURL = cmp.Or(cfg.DataURL, cfg.URL)
 	for _, origin := range []*string{&cfg.URL, &cfg.DataURL} {
-		*origin = strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(*origin), "/"), "/v1")
+		*origin = ServiceOrigin(*origin)
 		if u, err := url.Parse(*origin); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 			return nil, fmt.Errorf("%q is not an http:// or https:// URL", *origin)
 		}
@@ -65,7 +67,11 @@ func New(cfg Config) (*Client, error) {
 	}
 	cfg.RetryFor = cmp.Or(cfg.RetryFor, 2*time.Minute)
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{cfg: cfg, http: &http.Client{Transport: cfg.Transport, CheckRedirect: noRedirects}}, nil
+	c := &Client{cfg: cfg, http: &http.Client{Transport: cfg.Transport, CheckRedirect: noRedirects}}
+	if dataGiven {
+		c.dataOrigin.Store(&cfg.DataURL)
+	}
+	return c, nil
 }
 
 // FromEnv reads SANDBAR_URL, SANDBAR_API_KEY and, if set, SANDBAR_DATA_URL.
@@ -181,17 +187,24 @@ func (c *Client) transient(err error, repeatable bool) bool {
 }
 
 func (c *Client) send(ctx context.Context, method, target string, body any, opts ...Option) (*http.Response, error) {
-	data, verbatim := body.([]byte)
-	if body != nil && !verbatim {
-		var err error
-		if data, err = json.Marshal(body); err != nil {
+	var content io.Reader
+	switch body := body.(type) {
+	case nil:
+	case blamed:
+		content = body
+	case []byte:
+		content = bytes.NewReader(body)
+	default:
+		data, err := json.Marshal(body)
+		if err != nil {
 			return nil, fmt.Errorf("encode the request: %w", err)
 		}
+		content = bytes.NewReader(data)
 	}
 	if strings.HasPrefix(target, "/") {
 		target = c.cfg.URL + target
 	}
-	req, err := http.NewRequestWithContext(ctx, method, target, bytes.NewReader(data))
+	req, err := http.NewRequestWithContext(ctx, method, target, content)
 	if err != nil {
 		return nil, err
 	}

@@ -19,9 +19,10 @@ type Resources struct {
 	DiskMiB   int `json:"disk_mib,omitempty"`
 }
 
-// CreateRequest describes a new sandbox. Only Template is required.
+// CreateRequest describes a new sandbox. It needs Template or SnapshotID.
 type CreateRequest struct {
 	Template    string            `json:"template,omitempty"`
+	SnapshotID  string            `json:"snapshot_id,omitempty"`
 	Runtime     string            `json:"runtime,omitempty"`
 	Name        string            `json:"name,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
@@ -29,6 +30,9 @@ type CreateRequest struct {
 	Resources   Resources         `json:"resources,omitzero"`
 	IdleTimeout string            `json:"idle_timeout,omitempty"` // see Duration
 	IdleAction  string            `json:"idle_action,omitempty"`
+	MaxLifetime string            `json:"max_lifetime,omitempty"`
+	// EgressProfiles name allow-lists to add to the network policy.
+	EgressProfiles []string `json:"egress_profiles,omitempty"`
 	// The policies are JSON documents.
 	NetworkPolicy json.RawMessage `json:"network_policy,omitempty"`
 	AutoLifecycle json.RawMessage `json:"auto_lifecycle,omitempty"`
@@ -44,8 +48,9 @@ type UpdateRequest struct {
 
 // PolicyChange has the Mode "set", with a Policy, or "inherit_template_default".
 type PolicyChange struct {
-	Mode   string          `json:"mode"`
-	Policy json.RawMessage `json:"policy,omitempty"`
+	Mode           string          `json:"mode"`
+	Policy         json.RawMessage `json:"policy,omitempty"`
+	EgressProfiles []string        `json:"egress_profiles,omitempty"` // of a network policy
 }
 
 // Sandbox is a sandbox as the API shows it.
@@ -59,6 +64,7 @@ type Sandbox struct {
 	TemplateDigest string         `json:"template_digest"`
 	VMM            string         `json:"vmm"`
 	Resources      Resources      `json:"resources"`
+	Allocated      Resources      `json:"allocated_resources"`
 	Metadata       map[string]any `json:"metadata"`
 	IdleTimeout    string         `json:"idle_timeout"`
 	IdleAction     string         `json:"idle_action"`
