@@ -113,7 +113,7 @@ func (h *Host) describe(record *sandbox.Host) {
 	record.URL, record.QueueURL, record.Compat = h.URL, *h.lease.queueURL.Load(), []sandbox.Compat{h.compat}
 	record.Capacity, record.Closing, record.Warm = h.room.capacity, h.closing.Load(), h.pools.counts()
 	record.Reserved, record.Sandboxes = h.room.reserved()
-	record.RecentFailures = h.failed.recent()
+	record.RecentFailures, record.InstanceID = h.failed.recent(), h.Settings.InstanceID
 	record.DiskPressure, record.Stuck = h.shortOfDisk(0), h.health.stuckVMs()
 	record.Sandboxes -= min(record.Sandboxes, len(record.Stuck))
 	h.lease.mu.Lock()

@@ -1,4 +1,4 @@
-// Package lambdas holds the handlers of the three Lambda functions. A function
+// Package lambdas holds the handlers of the Lambda functions. A function
 // is frozen between calls, so none leaves a goroutine behind.
 package lambdas
 
@@ -20,11 +20,11 @@ import (
 )
 
 // Main runs a function in the Lambda runtime, with the environment's settings.
-func Main(build func(settings.Service, aws.Config) lambda.Handler) {
-	var set settings.Service
+func Main[Settings any](build func(Settings, aws.Config) lambda.Handler) {
+	var set Settings
 	err := telemetry.Start("sandbar-lambdas", os.Stderr)
 	if err == nil {
-		set, err = settings.Parse[settings.Service](os.Environ())
+		set, err = settings.Parse[Settings](os.Environ())
 	}
 	var cloud aws.Config
 	if err == nil {

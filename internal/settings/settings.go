@@ -50,6 +50,8 @@ type Host struct {
 	Service
 
 	Dir string `env:"SANDBAR_HOST_DIR" envDefault:"/var/lib/sandbar"`
+	// InstanceID ties the host to its instance in the Auto Scaling group.
+	InstanceID string `env:"SANDBAR_INSTANCE_ID"`
 	// Listen is where hostd serves; other hosts must be able to dial it.
 	Listen string `env:"SANDBAR_HOST_LISTEN,notEmpty"`
 	// MetricsListen is where hostd serves Prometheus, with no authentication. Empty is nowhere.
@@ -91,6 +93,9 @@ type Host struct {
 // Parse reads a T from environ, whose entries are "KEY=value".
 func Parse[T any](environ []string) (T, error) {
 	parsed, err := env.ParseAsWithOptions[T](env.Options{Environment: env.ToMap(environ)})
+	if checked, ok := any(parsed).(interface{ check() error }); ok && err == nil {
+		err = checked.check()
+	}
 	if err != nil {
 		return parsed, fmt.Errorf("read settings: %w", err)
 	}

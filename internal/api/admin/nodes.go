@@ -66,6 +66,7 @@ type node struct {
 	Sandboxes int               `json:"sandboxes"`
 	StartedAt time.Time         `json:"started_at"`
 
+	InstanceID string            `json:"instance_id,omitempty" doc:"The EC2 instance that it runs on."`
 	Quarantine string            `json:"quarantine,omitempty" doc:"The failure that made the host stop taking sandboxes."`
 	Stuck      []sandbox.StuckVM `json:"quarantined_vms,omitempty" doc:"VMs that could not be cleaned up."`
 }
@@ -88,7 +89,7 @@ func renderNode(host *sandbox.Host) *node {
 	case host.DiskPressure:
 		health.State = "disk_pressure"
 	}
-	return &node{health, host.URL, host.Cordoned, host.Compat, host.Capacity, host.Reserved, host.Sandboxes, host.StartedAt, host.Quarantine, host.Stuck}
+	return &node{health, host.URL, host.Cordoned, host.Compat, host.Capacity, host.Reserved, host.Sandboxes, host.StartedAt, host.InstanceID, host.Quarantine, host.Stuck}
 }
 
 func (a *API) listNodes(c *rest.Call, _ *rest.None) (*rest.Page[*node], error) {
