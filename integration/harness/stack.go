@@ -260,6 +260,10 @@ func (s *Stack) stop() error {
 func (s *Stack) shutDown() error {
 	defer live.Delete(s)
 	err := errors.Join(s.stop(), s.Faults.Close())
+	if err := s.recordPermissions(); err != nil {
+		// The check of the roles fails without records; these tests need not.
+		fmt.Fprintln(os.Stderr, "harness: cannot record the stack's AWS calls:", err)
+	}
 	if err == nil && s.temporary {
 		return os.RemoveAll(s.Dir)
 	}

@@ -40,6 +40,9 @@ type Call struct {
 	Status int
 	// Faults names what was injected.
 	Faults []string
+
+	// deleted holds the keys of a DeleteObjects.
+	deleted []string
 }
 
 // Match selects calls. An empty field matches anything.
@@ -62,7 +65,7 @@ func (m Match) matches(c *Call) bool {
 
 var credentialScope = regexp.MustCompile(`([^=/\s]+)/\d{8}/[^/]+/([^/]+)/aws4_request`)
 
-// describe reads a JSON request's body and puts it back; an S3 body is left to stream.
+// describe reads a request's body and puts it back; an object's content is left to stream.
 func describe(r *http.Request) (*Call, error) {
 	call := &Call{Service: S3, Start: time.Now(), RequestBytes: max(r.ContentLength, 0)}
 	signature := cmp.Or(r.Header.Get("Authorization"), r.URL.Query().Get("X-Amz-Credential"))
@@ -71,13 +74,19 @@ func describe(r *http.Request) (*Call, error) {
 	}
 	if call.Service == S3 {
 		call.Action, call.Resource, call.Body = s3Action(r), strings.Trim(r.URL.Path, "/"), r.URL.RequestURI()
-		return call, nil
+		if call.Action != "DeleteObjects" {
+			return call, nil
+		}
 	}
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return nil, fmt.Errorf("read %s request: %w", call.Service, err)
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
+	if call.Service == S3 {
+		call.deleted = deletedKeys(body)
+		return call, nil
+	}
 	_, call.Action, _ = strings.Cut(r.Header.Get("X-Amz-Target"), ".")
 	call.Body = string(body)
 	call.Resource = parseRequest(call).resource()
