@@ -11,7 +11,6 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/time/rate"
 
 	"sandbar/internal/sandbox"
 	"sandbar/internal/settings"
@@ -57,8 +56,11 @@ type Service struct {
 	now   func() time.Time
 
 	requestsPerSecond int
-	buckets           *lru.Cache[bucketKey, *rate.Limiter]
-	auditRetention    time.Duration
+	buckets           *lru.Cache[bucketKey, *bucket]
+	// sharesRates is for the Lambda, whose instances multiply under load.
+	sharesRates bool
+
+	auditRetention time.Duration
 	// auditWriters is nil where no work may outlast a request.
 	auditWriters chan struct{}
 }
@@ -76,17 +78,17 @@ func New(records *store.Store) *Service { return ForLambda(records, settings.Ser
 func ForLambda(records *store.Store, set settings.Service) *Service {
 	// These fail only for a size below 1.
 	cache, _ := lru.New[string, cachedKey](cachedKeys)
-	buckets, _ := lru.New[bucketKey, *rate.Limiter](cachedKeys)
+	buckets, _ := lru.New[bucketKey, *bucket](cachedKeys)
 	return &Service{
 		store: records, cache: cache, now: time.Now,
-		requestsPerSecond: set.RequestsPerSecond, buckets: buckets, auditRetention: set.AuditRetention,
+		requestsPerSecond: set.RequestsPerSecond, buckets: buckets, sharesRates: true, auditRetention: set.AuditRetention,
 	}
 }
 
-// ForHost returns a Service that writes the audit log in the background.
+// ForHost returns a Service that writes the audit log in the background, and counts rates by itself.
 func ForHost(records *store.Store, set settings.Service) *Service {
 	s := ForLambda(records, set)
-	s.auditWriters = make(chan struct{}, backgroundWriters)
+	s.auditWriters, s.sharesRates = make(chan struct{}, backgroundWriters), false
 	return s
 }
 

@@ -39,7 +39,7 @@ type Service struct {
 	// It must outlast the longest operation plus one pass.
 	CollectGrace time.Duration `env:"SANDBAR_COLLECT_GRACE" envDefault:"1h"`
 
-	// RequestsPerSecond is each organization's rate limit in one process; zero is none.
+	// RequestsPerSecond is each organization's rate limit on the API origin, and on each host; zero is none.
 	RequestsPerSecond int `env:"SANDBAR_REQUESTS_PER_SECOND" envDefault:"1000"`
 	// AuditRetention is how long an audit entry is kept; zero keeps no log.
 	AuditRetention time.Duration `env:"SANDBAR_AUDIT_RETENTION" envDefault:"2160h"`

@@ -12,7 +12,7 @@ import (
 // Verifier says who a key belongs to, and keeps account of its use; see auth.Service.
 type Verifier interface {
 	Verify(ctx context.Context, secret string) (auth.Principal, error)
-	Throttle(who auth.Principal) error
+	Throttle(ctx context.Context, who auth.Principal) error
 	Record(ctx context.Context, who auth.Principal, action, outcome, requestID string)
 }
 
@@ -25,7 +25,7 @@ func (c *Call) Guard(secret string, next Handler) (err error) {
 		return err
 	}
 	// Before the audit, so that a flood costs no writes.
-	if err := keys.Throttle(c.Principal); err != nil {
+	if err := keys.Throttle(c.Context(), c.Principal); err != nil {
 		c.W.Header().Set("Retry-After", "1")
 		return err
 	}
