@@ -104,6 +104,14 @@ type dataPlaneError struct {
 	Error Problem `json:"error"`
 }
 
+// levelOf keeps out of the errors what a guest caused, and the answers to health checks.
+func (c *Call) levelOf(problem Problem) slog.Level {
+	if problem.Status() == http.StatusBadGateway || c.Route.Path == "/readyz" {
+		return slog.LevelInfo
+	}
+	return slog.LevelError
+}
+
 // Fail sends err in the route's shape, unless the response has begun, and logs
 // it if it is the service's fault. Returning err from a Handler does the same.
 func (c *Call) Fail(err error) {
@@ -111,7 +119,7 @@ func (c *Call) Fail(err error) {
 	telemetry.NoteCode(c.Context(), problem.Code)
 	if problem.Status() >= http.StatusInternalServerError && c.Context().Err() == nil {
 		c.note()
-		slog.ErrorContext(c.Context(), "request failed", "error", err)
+		slog.Log(c.Context(), c.levelOf(problem), "request failed", "error", err)
 	}
 	if c.started {
 		return
