@@ -31,3 +31,16 @@ func TestGlobalArgumentsAreBounded(t *testing.T) {
 		t.Errorf("an argument that is declared 40 times gives %v", err)
 	}
 }
+
+func TestNestingAndPatternsAreBounded(t *testing.T) {
+	for word, want := range map[string]string{
+		strings.Repeat("${U:-", 1001) + strings.Repeat("}", 1001): "more than 1000",
+		"${A#" + strings.Repeat("*?", 4000) + "}":                 "too long",
+		"${A%$A}": "too long",
+	} {
+		_, err := Substitute(shell.NewLex('\\'), word, map[string]string{"A": strings.Repeat("x", 8000)})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.20s gives %v", word, err)
+		}
+	}
+}
