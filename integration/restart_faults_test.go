@@ -87,6 +87,25 @@ func TestHostdKilledAtEachStep(t *testing.T) {
 		})
 	}
 	wantCount(t, neighbour, 1)
+
+	for _, name := range []string{"before the commit", "after the commit"} {
+		t.Run("snapshots "+name, func(t *testing.T) {
+			perform := func(action string, body any) (accepted *harness.Reply) {
+				t.Helper()
+				interruptions[name](t, func() { accepted = stack.Do(t, http.MethodPost, neighbour.Path(":"+action), body) })
+				stack.Succeed(t, accepted)
+				return accepted
+			}
+			checkpoint := perform("checkpoint", nil).Text("snapshot_id")
+			wantCount(t, neighbour, 2)
+			perform("pause", nil)
+			perform("resume", nil)
+			wantCount(t, neighbour, 3)
+			perform("rollback", harness.Object{"snapshot_name": checkpoint, "auto_restart": true})
+			wantVMs(t, 0)
+		})
+	}
+	wantCount(t, neighbour, 2)
 }
 
 func TestStopFlushesAfterARestart(t *testing.T) {

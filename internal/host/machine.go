@@ -177,7 +177,10 @@ func (m *machine) connect(ns *network.Namespace) {
 }
 
 func (m *machine) awaitAgent(ctx context.Context) error {
-	ctx, cancel := m.whileAlive(ctx, m.host.Settings.BootTimeout)
+	limit := m.host.Settings.BootTimeout
+	ctx, giveUp := context.WithTimeoutCause(ctx, limit, sandbox.Errorf(sandbox.CodeRuntimeFailure, "the guest did not start within %s", limit))
+	defer giveUp()
+	ctx, cancel := m.whileAlive(ctx, limit)
 	defer cancel()
 	for {
 		// A SYN that the booting guest missed would not be sent again for a second or more.
