@@ -20,9 +20,6 @@ import (
 	"sandbar/integration/harness"
 )
 
-// marker is in everything that a tenant would keep private.
-const marker = "Zq7Private"
-
 func TestTelemetry(t *testing.T) {
 	spans := &spanCollector{}
 	server := httptest.NewServer(spans)
@@ -38,7 +35,8 @@ func TestTelemetry(t *testing.T) {
 	}
 	box := stack.Own(t, accepted.Text("sandbox_id"))
 	stack.Succeed(t, accepted)
-	secrets := append(plantMarkers(t, box), marker, stack.Key, stack.Admin.Key)
+	secrets := append(plantMarkers(t, box), marker, stack.Key, stack.Admin.Key, plantMarkersByE2B(t, box))
+	plantMarkersInBuilds(t, box.Caller)
 
 	const relayedID = "4bf92f3577b34da6a3ce929d0e0e4736"
 	const statsSpan = "GET /v1/sandboxes/{sandbox_id}/stats"
@@ -86,64 +84,6 @@ func TestTelemetry(t *testing.T) {
 			}
 		}
 	}
-}
-
-// plantMarkers sends the marker by many routes of both origins, and returns the tokens that it was given.
-func plantMarkers(t *testing.T, box *harness.Sandbox) (tokens []string) {
-	t.Helper()
-	type object = harness.Object
-	command := box.Command(t, object{"command": []string{"sh", "-c", "echo " + marker + " $A $B"}, "env": object{"B": marker}})
-	if got := command.Attach(t, "").Finish(t).Stdout; strings.Count(got, marker) != 3 {
-		t.Fatalf("the command printed %q", got)
-	}
-	terminal := openTerminal(t, box, object{"env": object{"C": marker}})
-	terminal.run(t, marker+"=1; echo $C-$((6*7))", marker+"-42")
-	_ = terminal.CloseNow()
-	missing := box.Command(t, object{"command": []string{"/" + marker}})
-	missing.Do(t, http.MethodGet, box.DataURL+"/v1/sessions/"+missing.ID+"/events", nil, "Accept", "text/event-stream").Expect(t, http.StatusNotFound)
-
-	file := "/tmp/" + marker
-	for _, origin := range []string{box.URL, box.DataURL} {
-		at := origin + box.Path("")
-		for _, call := range []struct {
-			method, url string
-			body        any
-			succeeds    bool
-		}{
-			{http.MethodPut, at + "/files/content?path=" + file, marker, true},
-			{http.MethodGet, at + "/files/content?path=" + file, nil, true},
-			{http.MethodPost, at + "/files:write", object{"path": file, "data_base64": []byte(marker)}, true},
-			{http.MethodPost, at + "/files:list", object{"path": "/tmp"}, true},
-			{http.MethodGet, at + "/files/content?path=" + file + "-missing", nil, false},
-			{http.MethodPost, at + "/files:mkdir", object{"path": file + "/below"}, false},
-			{http.MethodPost, at + "/files:stat", object{"path": file, "user": marker}, false},
-			{http.MethodPut, at + "/files/archive?path=" + file + "-dir", strings.Repeat(marker, 100), false},
-			{http.MethodPost, at + "/files:" + marker, object{}, false},
-			{http.MethodPost, at + "/commands", `{"command": ` + marker, false},
-			{http.MethodPost, at + "/commands", object{"command": []string{marker}, "env": object{"=" + marker: marker}}, false},
-			{http.MethodGet, at + "/processes/" + marker, nil, false},
-			{http.MethodGet, origin + "/v1/sandboxes/" + marker, nil, false},
-			{http.MethodGet, origin + "/" + marker + "?token=" + marker, nil, false},
-			{marker, at, nil, false},
-		} {
-			if reply := box.Do(t, call.method, call.url, call.body, "User-Agent", marker); (reply.Status < http.StatusBadRequest) != call.succeeds {
-				t.Errorf("want success to be %v; %s", call.succeeds, reply)
-			}
-		}
-		box.WithKey(marker).Do(t, http.MethodGet, at, nil).Expect(t, http.StatusUnauthorized)
-	}
-
-	// Nothing listens on the port, so these fail with a 5xx, whose cause is logged.
-	port := box.Do(t, http.MethodPost, box.Path("/port-sessions"), object{"port": 8000, "protocol": "http"}).Expect(t, http.StatusCreated)
-	box.WithKey(port.Text("attach.token")).Do(t, http.MethodGet, port.Text("attach.url")+"/"+marker+"?q="+marker, nil).Expect(t, http.StatusBadGateway)
-	byName := box.Request(t, http.MethodGet, box.DataURL+"/"+marker+"?q="+marker, nil, "Cookie", "a="+marker)
-	byName.Host = "8000-" + strings.ReplaceAll(strings.TrimPrefix(box.ID, "sbx_"), "-", "") + ".localhost"
-	reply, err := harness.Send(byName)
-	if err != nil {
-		t.Fatal(err)
-	}
-	reply.Expect(t, http.StatusBadGateway)
-	return []string{command.Key, missing.Key, terminal.created.Text("attach.token"), port.Text("attach.token")}
 }
 
 func expectText(t *testing.T, place string, text []byte, wanted ...string) {
