@@ -9,3 +9,9 @@ test-slow: test-setup
 .PHONY: soak
 soak: test-setup
 	$(GO_TEST) -tags slow -timeout 3h -run TestSoak ./integration
+
+# `make test` runs only the fuzz targets' seeds.
+FUZZTIME ?= 30s
+.PHONY: fuzz
+fuzz:
+	scripts/fuzz.sh $(FUZZTIME)

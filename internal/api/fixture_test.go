@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 // service is the handler of a host that has no VM, on the emulators.
 type service struct {
 	api.Config
-	t        *testing.T
+	t        testing.TB
 	handler  http.Handler
 	faults   *faults.Proxy
 	adminKey string
@@ -57,7 +57,7 @@ func (emptyHost) Egress(string) (sandbox.EgressReport, error) {
 	return sandbox.EgressReport{}, access.ErrNotHere
 }
 
-func newService(t *testing.T, retention time.Duration) *service {
+func newService(t testing.TB, retention time.Duration) *service {
 	cloud, proxy := awstest.Faulty(t)
 	s := &service{t: t, faults: proxy}
 	dispatch, err := queue.New(cloud).Create(t.Context(), awstest.Name())
@@ -86,7 +86,7 @@ func (s *service) check(err error) {
 
 type reply struct {
 	*httptest.ResponseRecorder
-	t *testing.T
+	t testing.TB
 }
 
 func newRequest(key, method, target, body string) *http.Request {

@@ -21,7 +21,7 @@ import (
 )
 
 // archive makes a tar of "dir/", "link->target", "hard=>target" and files, which hold their own names.
-func archive(t *testing.T, entries ...string) []byte {
+func archive(t testing.TB, entries ...string) []byte {
 	t.Helper()
 	var data bytes.Buffer
 	w := tar.NewWriter(&data)
