@@ -18,6 +18,7 @@ VM_REASON := virtual machines get network namespaces of their own, and images ar
 GO_TEST = SANDBAR_BIN_DIR=$(CURDIR)/bin gotestsum --format pkgname -- \
 	-exec $(AS_ROOT) -count=1 -timeout 45m $(TESTFLAGS)
 
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LAMBDAS := api dispatcher reconciler
 TEST_STEPS := test-integration-core test-integration-clients test-packages test-moto
 LINT_STEPS := lint-go lint-shell lint-workflows
@@ -30,7 +31,7 @@ build: build-local build-lambdas
 
 .PHONY: build-local
 build-local:
-	go build -o bin/ ./cmd/sandbar
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/sandbar
 	GOOS=linux go build -o bin/ ./hostd ./cmd/guestd
 
 build-lambdas:

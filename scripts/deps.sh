@@ -8,6 +8,7 @@
 #   deps.sh go-tool NAME PACKAGE@VERSION
 #   deps.sh python-tool NAME REQUIREMENT...   NAME is a program that they install; PYTHON picks the interpreter
 #   deps.sh node                       Node.js 22.19 or later, and npm
+#   deps.sh node-packages PACKAGE_JSON   installs them, and prints the directory above node_modules
 set -euo pipefail
 
 readonly golangci_version=2.12.2
@@ -100,6 +101,20 @@ download_node() {
   rm "$1/$archive"
 }
 
+node_packages() {
+  local dir
+  dir=$(tool_dir node-packages "$(cat "$1")")
+  node_runtime
+  if [[ ! -e $dir/installed ]]; then
+    echo "Installing the packages of $1" >&2
+    mkdir -p "$dir"
+    cp "$1" "$dir/package.json"
+    PATH=$tools/bin:$PATH npm install --prefix "$dir" --loglevel error --ignore-scripts --no-audit --no-fund --no-update-notifier >&2
+    touch "$dir/installed"
+  fi
+  echo "$dir"
+}
+
 run() {
   packages "build images and run virtual machines" \
     ca-certificates debian-archive-keyring e2fsprogs erofs-utils kmod mmdebstrap qemu-system-x86 xz-utils
@@ -111,6 +126,7 @@ case ${1:-} in
   go-tool) go_tool "${@:2}" ;;
   python-tool) python_tool "${@:2}" ;;
   node) node_runtime ;;
+  node-packages) node_packages "$2" ;;
   run) run ;;
   test)
     run
@@ -130,7 +146,7 @@ case ${1:-} in
     fi
     ;;
   *)
-    sed -n '5,10s/^# *//p' "$0" >&2
+    sed -n '5,11s/^# *//p' "$0" >&2
     exit 2
     ;;
 esac

@@ -9,11 +9,15 @@ import (
 	"sandbar/internal/cli"
 )
 
+// version is set by the Makefile.
+var version = "unknown"
+
 // platformCommands are added by files that only some systems compile.
 var platformCommands []*cobra.Command
 
 func main() {
 	root := cli.NewRoot()
+	root.Version = version
 	root.AddCommand(platformCommands...)
 	os.Exit(cli.Execute(root))
 }

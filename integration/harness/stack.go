@@ -34,6 +34,8 @@ type Options struct {
 	Env []string
 	// Dir defaults to a temporary directory, removed if the stack stops cleanly.
 	Dir string
+	// Program is a `sandbar` to run in place of the built one.
+	Program string
 	// NoFaults leaves out the stale reads and transaction conflicts.
 	NoFaults bool
 }
@@ -132,7 +134,7 @@ func (s *Stack) start() error {
 	envFile := filepath.Join(s.Dir, "env")
 	_ = os.Remove(envFile) // Only a killed stack leaves one.
 
-	cmd := exec.Command(filepath.Join(bin, "sandbar"), "local", "--dir", s.Dir, "--hosts", strconv.Itoa(s.Hosts),
+	cmd := exec.Command(cmp.Or(s.Program, filepath.Join(bin, "sandbar")), "local", "--dir", s.Dir, "--hosts", strconv.Itoa(s.Hosts),
 		"--api-port", "0", "--data-port", "0", "--aws-proxy", s.Faults.URL)
 	// Firecracker's own timeouts are far too short for the KVM runner's emulated machine.
 	defaults := []string{"SANDBAR_TEMPLATES=base", "SANDBAR_BOOT_TIMEOUT=" + Patience().String(), "SANDBAR_AGENT_TIMEOUT=" + Patience().String()}

@@ -235,7 +235,7 @@ func findSibling(name string) (string, error) {
 	}
 	path := filepath.Join(filepath.Dir(self), name)
 	if _, err := os.Stat(path); err != nil {
-		return "", fmt.Errorf("%s must be beside this program, where `make build` puts it: %w", name, err)
+		return "", fmt.Errorf("%s must be beside this program; put a symbolic link to sandbar on PATH, not a copy: %w", name, err)
 	}
 	return path, nil
 }
