@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -40,27 +41,56 @@ func usageError(cmd *cobra.Command, err error) error {
 	return &exitError{exitUsage, advisedError{err, fmt.Sprintf("See '%s --help'.", cmd.CommandPath())}}
 }
 
-const setUpAdvice = "Set SANDBAR_URL and SANDBAR_API_KEY. To run Sandbar on this machine, start 'sandbar local' and source the env file that it names."
+const setUpAdvice = "Run 'sandbar login URL', or set SANDBAR_URL and SANDBAR_API_KEY. To run Sandbar on this machine, start 'sandbar local' and source the env file that it names."
 
 func connect() (*client.Client, error) {
-	c, err := client.FromEnv()
+	c, err := client.Connect()
 	if err != nil {
 		return nil, advisedError{err, setUpAdvice}
 	}
 	return c, nil
 }
 
-func advice(err error) string {
+func connectAdmin() (*client.Client, error) {
+	c, err := client.ConnectAdmin()
+	if err != nil {
+		return nil, advisedError{err, "Run 'sandbar login URL' with an administrator's key, or set SANDBAR_URL and SANDBAR_ADMIN_KEY."}
+	}
+	return c, nil
+}
+
+// report prints an error and what to do about it. Parts of either may come from a guest.
+func report(cmd *cobra.Command, err error) {
+	warn(cmd, "%v", err)
+	if next := advice(cmd, err); next != "" {
+		cmd.PrintErrln(printable(next, ""))
+	}
+}
+
+func advice(cmd *cobra.Command, err error) string {
 	if advised, ok := errors.AsType[advisedError](err); ok {
 		return advised.advice
 	}
+	key := "SANDBAR_API_KEY"
+	if strings.HasPrefix(cmd.CommandPath(), "sandbar admin") {
+		key = "SANDBAR_ADMIN_KEY"
+	}
+	refusal, _ := errors.AsType[*client.Error](err)
 	switch code, status := client.Code(err), client.Status(err); {
 	case errors.Is(err, client.ErrUnreachable):
-		return "Check SANDBAR_URL, and that the service is running."
+		return "Check SANDBAR_URL or the URL of your login, and that the service is running."
 	case code == client.CodeUnauthorized:
-		return "Check that SANDBAR_API_KEY is a current key of the service at SANDBAR_URL."
+		return "Check that " + key + " is a current key of this service; or unset it, and run 'sandbar login'."
+	case code == client.CodeForbidden:
+		return "Check which key is in " + key + " or your login, or ask your operator for one that may do this."
+	case client.IsNotRunning(err):
+		return wakeAdvice(refusal.Detail("state"), "SANDBOX")
+	case errors.Is(err, client.ErrInputLost):
+		return "The command was killed. Run it again, or copy the input in with 'sandbar cp' first."
+	case code == "incompatible_snapshot":
+		return "'sandbar start' boots it from its disk, without its processes."
 	case code == client.CodeQuotaExceeded:
-		return "Delete sandboxes that you no longer need, or ask your operator for a higher quota."
+		return "See 'sandbar usage'. Delete what you no longer need, or ask your operator for a higher quota."
 	case code == client.CodeCapacityUnavailable:
 		return "No host has room. Try again shortly, or ask your operator for more hosts."
 	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests:

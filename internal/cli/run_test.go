@@ -79,6 +79,8 @@ func serve(t *testing.T, overrides routes) *service {
 			body, _ := io.ReadAll(r.Body)
 			s.command.Store(string(body))
 			answer(201, `{"session_id":"proc_1","attach":{"token":"t"}}`)(w, r)
+		case strings.HasSuffix(route, ":signal"):
+			answer(200, `{}`)(w, r)
 		case route == "DELETE /v1/sandboxes/sbx_1":
 			s.deletes.Add(1)
 			done(w, r)

@@ -1,70 +1,52 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"sandbar/internal/client"
 )
 
+const templatesPath = "/v1/templates"
+
 // shortDigest is the least that names a release.
 const shortDigest = len("sha256:") + 12
 
 func newTemplate() *cobra.Command {
-	template := &cobra.Command{Use: "template", Short: "Build and manage the images that sandboxes start from"}
-	template.AddCommand(newTemplateBuild(),
-		templateCommand("ls [NAME]", "List templates and their releases", cobra.MaximumNArgs(1), listTemplates),
-		templateCommand("tag NAME[:TAG|@DIGEST] TAG", "Point a tag at a release", cobra.ExactArgs(2), tagTemplate),
-		templateCommand("rm NAME[:TAG|@DIGEST]", "Remove a template, one tag, or one release", cobra.ExactArgs(1), removeTemplate))
-	return template
-}
-
-func templateCommand(use, short string, check cobra.PositionalArgs, run func(*cobra.Command, *client.Client, []string) error) *cobra.Command {
-	return &cobra.Command{
-		Use: use, Short: short,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if err := check(cmd, args); err != nil {
-				return usageError(cmd, err)
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := connect()
-			if err != nil {
-				return err
-			}
-			return run(cmd, c, args)
-		},
-	}
+	return plural(group("template", "Build and manage the images that sandboxes start from", newTemplateBuild(),
+		command("ls [NAME]", "List templates and their releases", listTemplates, anyTemplate),
+		command("tag NAME[:TAG|@DIGEST] TAG", "Point a tag at a release", tagTemplate, anyTemplate),
+		withForce(command("rm NAME[:TAG|@DIGEST]...", "Remove templates, tags or releases", removeTemplates, anyTemplate))))
 }
 
 func listTemplates(cmd *cobra.Command, c *client.Client, args []string) (err error) {
-	templates := make([]client.Template, 1)
+	templates := make([]record, 1)
 	if len(args) == 1 {
-		templates[0], err = c.Template(cmd.Context(), args[0])
+		templates[0], err = kind{path: templatesPath}.get(cmd, c, args[0])
 	} else {
-		templates, err = c.Templates(cmd.Context())
+		templates, err = client.List[record](cmd.Context(), c, templatesPath)
 	}
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tRELEASE\tTAGS\tSIZE\tBUILT")
+	if wantsJSON(cmd) {
+		return printRecords(cmd, templates)
+	}
+	var rows []record
 	for _, template := range templates {
-		if len(template.Releases) == 0 {
-			fmt.Fprintf(table, "%s\t-\t-\t-\t-\n", template.Name)
+		releases, _ := template["variants"].([]any)
+		if len(releases) == 0 {
+			rows = append(rows, template)
 		}
-		for _, release := range template.Releases {
-			fmt.Fprintf(table, "%s\t%.*s\t%s\t%d MiB\t%s\n", template.Name, shortDigest, release.Digest,
-				cmp.Or(strings.Join(release.Tags, ","), "-"), release.Bytes>>20, release.BuiltAt.Local().Format(time.DateTime))
+		for _, release := range releases {
+			rows = append(rows, record{"name": template["name"], "release": release})
 		}
 	}
-	return table.Flush()
+	digest := column{"RELEASE", func(r record) string { return fmt.Sprintf("%.*s", shortDigest, r.text("release.content_hash")) }}
+	return printRecords(cmd, rows, field("NAME", "name"), digest, field("TAGS", "release.tags"),
+		size("SIZE", "release.artifact_size_bytes", 1), moment("BUILT", "release.built_at", localTime))
 }
 
 // splitReference returns NAME, and "@" and a digest or ":" and a tag if either follows.
@@ -81,21 +63,26 @@ func tagTemplate(cmd *cobra.Command, c *client.Client, args []string) error {
 		source = "latest"
 	}
 	release, err := c.SetTag(cmd.Context(), name, strings.TrimPrefix(args[1], name+":"), source)
-	if err == nil {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s@%s\n", name, release.Digest)
+	if err != nil {
+		return err
 	}
-	return err
+	return printResult(cmd, release, name+"@"+release.Digest)
 }
 
-func removeTemplate(cmd *cobra.Command, c *client.Client, args []string) error {
-	switch name, separator, release := splitReference(args[0]); {
-	case separator == "":
-		return c.DeleteTemplate(cmd.Context(), name)
-	case release == "":
-		return usageError(cmd, fmt.Errorf("nothing follows the %q in %s", separator, args[0]))
-	case separator == ":":
-		return c.DeleteTag(cmd.Context(), name, release)
-	default:
-		return c.RetireRelease(cmd.Context(), name, release)
+func removeTemplates(cmd *cobra.Command, c *client.Client, args []string) error {
+	for _, reference := range args {
+		if _, separator, release := splitReference(reference); separator != "" && release == "" {
+			return usageError(cmd, fmt.Errorf("nothing follows the %q in %s", separator, reference))
+		}
 	}
+	return forEach(cmd, args, func(reference string) (record, error) {
+		switch name, separator, release := splitReference(reference); separator {
+		case "":
+			return deleted(reference), c.DeleteTemplate(cmd.Context(), name)
+		case ":":
+			return deleted(reference), c.DeleteTag(cmd.Context(), name, release)
+		default:
+			return deleted(reference), c.RetireRelease(cmd.Context(), name, release)
+		}
+	})
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,18 +16,16 @@ import (
 	"sandbar/internal/client"
 )
 
-const cancelBuildTimeout = 10 * time.Second
-
 type buildOptions struct {
 	recipe             client.Recipe
 	file, registryUser string
 	args, tags         []string
-	memoryMiB, diskMiB int64
+	memory, disk       mebibytes
 }
 
 func newTemplateBuild() *cobra.Command {
 	var o buildOptions
-	cmd := templateCommand("build NAME[:TAG] [DIR]", "Build a template from DIR's Dockerfile, or from an image", cobra.RangeArgs(1, 2), o.run)
+	cmd := command("build NAME[:TAG] [DIR]", "Build a template from DIR's Dockerfile, or from an image", o.run, anyTemplate, nil)
 	cmd.Example = `  sandbar template build myapp .
   sandbar template build py --image python:3.12-slim
   sandbar template build web --start 'python3 -m http.server' --ready 'curl -fs localhost:8000'`
@@ -45,13 +42,14 @@ func newTemplateBuild() *cobra.Command {
 	flags.StringSliceVar(&o.recipe.EgressProfiles, "egress", nil, "let the steps reach only these profiles, such as pypi,debian")
 	flags.StringVar(&o.registryUser, "registry-user", "", "log in to the image's registry, with the password on standard input")
 	flags.IntVar(&o.recipe.Config.VCPU, "vcpu", 0, "vCPUs of the build, and by default of its sandboxes")
-	flags.Int64Var(&o.memoryMiB, "memory", 0, "their memory in MiB")
-	flags.Int64Var(&o.diskMiB, "disk", 0, "their disk in MiB")
+	flags.Var(&o.memory, "memory", "their memory, such as 2g, or in MiB")
+	flags.Var(&o.disk, "disk", "their disk, such as 20g, or in MiB")
+	completeFlag(cmd, "egress", anyProfile)
 	return cmd
 }
 
 func (o *buildOptions) run(cmd *cobra.Command, c *client.Client, args []string) error {
-	o.recipe.Config.MemoryBytes, o.recipe.Config.DiskBytes = o.memoryMiB<<20, o.diskMiB<<20
+	o.recipe.Config.MemoryBytes, o.recipe.Config.DiskBytes = int64(o.memory)*mib, int64(o.disk)*mib
 	if o.registryUser != "" {
 		password, err := io.ReadAll(cmd.InOrStdin())
 		if err != nil {
@@ -105,12 +103,12 @@ func followBuild(cmd *cobra.Command, c *client.Client, started client.Build) err
 			cmd.PrintErrln("    " + entry.Message)
 		case "error": // the command's own error repeats it
 		default:
-			cmd.PrintErrf("[%s] %s\n", entry.Step, entry.Message)
+			cmd.PrintErrf("[%s] %s\n", printable(entry.Step, ""), printable(entry.Message, "\n\t"))
 		}
 	})
 	switch {
 	case cmd.Context().Err() != nil:
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), cancelBuildTimeout)
+		ctx, cancel := cleanUpContext(cmd)
 		defer cancel()
 		return errors.Join(context.Cause(cmd.Context()), c.CancelBuild(ctx, started))
 	case err != nil:
@@ -120,6 +118,5 @@ func followBuild(cmd *cobra.Command, c *client.Client, started client.Build) err
 	case build.Error != "":
 		return errors.New(build.Error)
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "%s@%s\n", build.Template, build.Digest)
-	return nil
+	return printResult(cmd, build, build.Template+"@"+build.Digest)
 }

@@ -17,6 +17,9 @@ type CommandRequest struct {
 	User    string            `json:"user,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	Timeout string            `json:"timeout,omitempty"` // see Duration
+	// Stdin and PTY are for Command.Interact.
+	Stdin bool          `json:"stdin,omitempty"`
+	PTY   *TerminalSize `json:"pty,omitempty"`
 }
 
 // Shell returns the request that has /bin/sh run script.
@@ -34,7 +37,8 @@ type Command struct {
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at"`
 
-	client *Client
+	client   *Client
+	terminal bool
 	// replay repeats the request that made the command, which yields a new token.
 	replay func(context.Context) (Command, error)
 }
@@ -85,7 +89,7 @@ func (c *Client) CreateCommand(ctx context.Context, sandboxID string, req Comman
 	if err != nil {
 		return nil, err
 	}
-	cmd.client, cmd.replay = c, create
+	cmd.client, cmd.replay, cmd.terminal = c, create, req.PTY != nil
 	return &cmd, nil
 }
 

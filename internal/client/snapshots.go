@@ -31,8 +31,9 @@ type SnapshotRequest struct {
 
 // ForkRequest asks for Count copies: one by default, and 20 at most.
 type ForkRequest struct {
-	Count    int  `json:"count,omitempty"`
-	DiskOnly bool `json:"disk_only,omitempty"`
+	Count    int      `json:"count,omitempty"`
+	Names    []string `json:"names,omitempty"` // one for each copy; else they share the parent's
+	DiskOnly bool     `json:"disk_only,omitempty"`
 }
 
 const snapshotsPath = "/v1/snapshots"

@@ -28,10 +28,9 @@ type eventSource struct {
 	watchdog *time.Timer // runs only while we wait, so a slow reader does not trip it
 	body     io.ReadCloser
 	lines    *bufio.Scanner
-	opened   time.Time
 }
 
-func (c *Client) openEvents(ctx context.Context, target string, opts ...Option) (*eventSource, error) {
+func (c *Client) openEvents(ctx context.Context, target string, opts ...Option) (source, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	e := &eventSource{ctx: ctx, cancel: cancel, watchdog: time.AfterFunc(silenceLimit, func() { cancel(errSilent) })}
 	defer e.watchdog.Stop()
@@ -41,7 +40,7 @@ func (c *Client) openEvents(ctx context.Context, target string, opts ...Option) 
 		cancel(nil)
 		return nil, err
 	}
-	e.body, e.lines, e.opened = resp.Body, bufio.NewScanner(resp.Body), time.Now()
+	e.body, e.lines = resp.Body, bufio.NewScanner(resp.Body)
 	e.lines.Buffer(make([]byte, 64<<10), maxFrameSize)
 	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	if resp.StatusCode == http.StatusOK && mediaType == "text/event-stream" {

@@ -39,12 +39,22 @@ type Event struct {
 	Exit   Exit   `json:"-"` // on EventExited
 }
 
+// source is one connection's events.
+type source interface {
+	next() (id string, data []byte, err error)
+	// finish is close after the last event.
+	finish()
+	close()
+}
+
 // Stream reads a command's events across as many connections as that takes. It
 // is not for concurrent use; its context interrupts it.
 type Stream struct {
 	ctx     context.Context
 	cmd     *Command
-	source  *eventSource
+	source  source
+	opened  time.Time
+	input   *Input // nil on an event stream
 	retry   backoff
 	lastID  string
 	started bool
@@ -86,7 +96,7 @@ func (s *Stream) Next() (Event, error) {
 			}
 			return event, nil
 		}
-		if s.source != nil && time.Since(s.source.opened) > steadyAfter {
+		if s.source != nil && time.Since(s.opened) > steadyAfter {
 			s.retry.reset()
 		}
 		s.Close()
@@ -188,6 +198,10 @@ func (s *Stream) connect() error {
 
 func (s *Stream) attach() (err error) {
 	c, attach := s.cmd.client, s.cmd.Attach
+	if s.opened = time.Now(); s.input != nil {
+		s.source, err = c.openSocket(s.ctx, attach, s.lastID, s.input)
+		return err
+	}
 	target := cmp.Or(attach.EventsURL, "/v1/sessions/"+url.PathEscape(s.cmd.SessionID)+"/events")
 	if strings.HasPrefix(target, "/") {
 		target = c.cfg.DataURL + target

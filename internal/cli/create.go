@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"sandbar/internal/client"
+)
+
+const (
+	createGrace   = 10 * time.Second
+	deleteTimeout = 30 * time.Second
+)
+
+// sandboxOptions describe a new sandbox, for create and run.
+type sandboxOptions struct {
+	request  client.CreateRequest
+	snapshot string
+	labels   []string
+	egress   egressOptions
+}
+
+func (o *sandboxOptions) addFlags(cmd *cobra.Command) {
+	flags, shape := cmd.Flags(), &o.request.Resources
+	flags.StringVarP(&o.request.Template, "template", "t", "base", "the `TEMPLATE` to start from, as NAME or NAME:TAG")
+	flags.StringVar(&o.snapshot, "snapshot", "", "start from this `SNAPSHOT` instead")
+	flags.StringVar(&o.request.Name, "name", "", "a `NAME` to call the sandbox by")
+	flags.StringArrayVarP(&o.labels, "label", "l", nil, "set metadata, as `KEY=VALUE`; may be repeated")
+	flags.IntVar(&shape.VCPU, "vcpu", 0, "virtual processors (default the template's)")
+	flags.VarP((*mebibytes)(&shape.MemoryMiB), "memory", "m", "memory, such as 2g, or in MiB (default the template's)")
+	flags.Var((*mebibytes)(&shape.DiskMiB), "disk", "disk, such as 20g, or in MiB (default the template's)")
+	flags.Var((*duration)(&o.request.MaxLifetime), "max-lifetime", "delete the sandbox once it has run for this long in all")
+	o.egress.addFlags(cmd)
+	completeFlag(cmd, "template", anyTemplate)
+	completeFlag(cmd, "snapshot", snapshots.choices("ready"))
+}
+
+// complete fills in the parts of the request that come from files or from the service.
+func (o *sandboxOptions) complete(cmd *cobra.Command, c *client.Client) (err error) {
+	if o.request.NetworkPolicy, err = o.egress.policy(cmd); err != nil {
+		return err
+	}
+	o.request.EgressProfiles, o.request.Metadata = o.egress.profiles, map[string]any{}
+	for _, label := range o.labels {
+		key, value, _ := strings.Cut(label, "=")
+		o.request.Metadata[key] = value
+	}
+	if cmd.Flags().Changed("snapshot") {
+		if cmd.Flags().Changed("template") {
+			return usageError(cmd, errors.New("give a template or --snapshot, not both"))
+		}
+		o.request.Template = ""
+		if o.request.SnapshotID, err = snapshots.find(cmd, c, o.snapshot); err != nil {
+			return err
+		}
+	}
+	if o.request.Name == "" {
+		return nil
+	}
+	taken, err := takenNames(cmd, c)
+	if holder := taken[o.request.Name]; holder != "" {
+		return nameTaken(o.request.Name, holder)
+	}
+	return err
+}
+
+// takenNames maps names to ids. The service allows twins, but their name would then be of no use.
+func takenNames(cmd *cobra.Command, c *client.Client) (map[string]string, error) {
+	all, err := c.Sandboxes(cmd.Context())
+	taken := map[string]string{}
+	for _, sandbox := range all {
+		taken[sandbox.Name] = sandbox.ID
+	}
+	return taken, err
+}
+
+func nameTaken(name, holder string) error {
+	return advisedError{fmt.Errorf("the name %q is taken by %s", name, holder), "Choose another --name, or first: sandbar rm " + holder}
+}
+
+// create returns once the sandbox runs. It also returns the id of one that was accepted and then failed.
+func (o *sandboxOptions) create(cmd *cobra.Command, c *client.Client) (id string, err error) {
+	if err := o.complete(cmd, c); err != nil {
+		return "", err
+	}
+	origin := cmp.Or(o.snapshot, o.request.Template)
+	defer startProgress(cmd, "creating a sandbox from "+origin).stop()
+	// A request in flight outlives a signal for a while: only its answer tells us what to delete.
+	lingering, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
+	defer cancel()
+	defer context.AfterFunc(cmd.Context(), func() { time.AfterFunc(createGrace, cancel) })()
+	accepted, err := c.BeginCreate(lingering, o.request)
+	if err == nil {
+		_, err = c.Wait(cmd.Context(), accepted)
+	}
+	if code := client.Code(err); o.snapshot == "" && client.Status(err) == 0 && (code == client.CodeNotFound || code == client.CodeFailedPrecondition) {
+		err = advisedError{err, "Check --template; 'sandbar template ls' lists them, and the built-in one is 'base'."}
+	}
+	if err != nil {
+		err = fmt.Errorf("create a sandbox from %q: %w", origin, err)
+	}
+	return accepted.SandboxID, err
+}
+
+// discard deletes a sandbox. It only warns if it fails, so that the exit code stays the command's.
+func discard(cmd *cobra.Command, c *client.Client, id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), deleteTimeout)
+	defer cancel()
+	if err := c.Delete(ctx, id); err != nil && client.Code(err) != client.CodeNotFound {
+		warn(cmd, "delete %s: %v\nTry again with: sandbar rm %[1]s", id, err)
+	}
+}
+
+func newCreate() *cobra.Command {
+	var (
+		box      sandboxOptions
+		env      envOptions
+		idleFile string
+	)
+	cmd := command("create [TEMPLATE]", "Create a sandbox, and print its id", func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
+		if len(args) > 0 {
+			if cmd.Flags().Changed("template") {
+				return usageError(cmd, errors.New("the template is given twice; to name the sandbox use --name"))
+			}
+			_ = cmd.Flags().Set("template", args[0]) // any text will do
+		}
+		if box.request.Env, err = env.read(); err != nil {
+			return usageError(cmd, err)
+		}
+		if box.request.AutoLifecycle, err = readIdlePolicy(idleFile); err != nil {
+			return err
+		}
+		id, err := box.create(cmd, c)
+		switch {
+		case client.Code(err) == "runtime_failure":
+			return advisedError{err, fmt.Sprintf("It is kept so that you can read 'sandbar logs %s'.", id)}
+		case err != nil && id != "":
+			discard(cmd, c, id)
+			fallthrough
+		case err != nil:
+			return err
+		}
+		created, err := shown(cmd, c, id)
+		return cmp.Or(err, printResult(cmd, created, id))
+	}, anyTemplate)
+	cmd.Long = `Create a sandbox, wait until it runs, and print its id.
+
+It can reach no network unless its template, --egress, --allow or --policy says
+so. By default it is suspended after 6 idle hours, and stays until 'sandbar rm'.`
+	cmd.Example = `  sandbar create --name web
+  sandbar create myapp:v2 --memory 2g --env-file .env --idle-timeout 15m
+  sandbar create --egress pypi,github --allow api.example.com
+  sandbar create --snapshot before-upgrade`
+	box.addFlags(cmd)
+	flags := cmd.Flags()
+	env.addFlags(flags)
+	flags.Var((*duration)(&box.request.IdleTimeout), "idle-timeout", "suspend it after this long without use; the next use wakes it")
+	flags.StringVar(&box.request.IdleAction, "idle-action", "", "the `ACTION` at that time: suspend (the default) or delete")
+	flags.StringVar(&idleFile, "idle-policy", "", "the full idle policy instead, from a JSON or YAML `FILE`")
+	completeFlag(cmd, "idle-action", words("suspend", "delete"))
+	return cmd
+}

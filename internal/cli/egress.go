@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sandbar/internal/client"
+)
+
+const profilesPath = "/v1/egress-profiles"
+
+var profileColumns = []column{field("NAME", "name"), field("ALLOWS", "allow")}
+
+// egressOptions say what a sandbox may reach.
+type egressOptions struct {
+	file            string
+	profiles, allow []string
+	allowAll        bool
+}
+
+func (o *egressOptions) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringSliceVar(&o.profiles, "egress", nil, "let it reach these `PROFILES`, such as pypi,npm")
+	flags.StringSliceVar(&o.allow, "allow", nil, "let it reach these `HOSTS`: names, *.wildcards, addresses or ranges")
+	flags.BoolVar(&o.allowAll, "allow-all", false, "let it reach the whole internet")
+	flags.StringVar(&o.file, "policy", "", "its network policy, from a JSON or YAML `FILE`")
+	completeFlag(cmd, "egress", anyProfile)
+}
+
+// policy returns the document that the flags describe, or nil if they describe none.
+func (o *egressOptions) policy(cmd *cobra.Command) (json.RawMessage, error) {
+	switch listed := len(o.allow) > 0 || o.allowAll; {
+	case listed && o.file != "":
+		return nil, usageError(cmd, errors.New("--policy takes no --allow or --allow-all; put them in the file"))
+	case !listed:
+		return readDocument(o.file)
+	}
+	return o.listedPolicy()
+}
+
+func (o *egressOptions) listedPolicy() (json.RawMessage, error) {
+	rules, otherwise := []record{}, "deny"
+	if o.allowAll {
+		otherwise = "allow"
+	}
+	for _, host := range o.allow {
+		form := "domain"
+		if _, err := netip.ParseAddr(host); err == nil {
+			form = "ip"
+		} else if _, err := netip.ParsePrefix(host); err == nil {
+			form = "cidr"
+		} else if strings.HasPrefix(host, "*") {
+			form = "wildcard_domain"
+		}
+		rules = append(rules, record{form: host})
+	}
+	return json.Marshal(record{"version": "v1", "egress": record{"default_action": otherwise, "allow": rules}})
+}
+
+func newEgress() *cobra.Command {
+	cmd := group("egress", "See and change what a sandbox may reach",
+		command("show SANDBOX", "Print a sandbox's network policy as JSON", sandboxes.one(showPolicy), anySandbox),
+		newEgressSet(),
+		command("refusals SANDBOX", "List the latest connections and DNS queries that were refused", sandboxes.one(listRefusals), anySandbox),
+		command("profiles", "List the named allow-lists", listing(profilesPath, profileColumns...)))
+	cmd.SuggestFor = []string{"network", "policy"}
+	return cmd
+}
+
+func showPolicy(cmd *cobra.Command, c *client.Client, id string, _ []string) error {
+	policy, err := request(cmd, c, http.MethodGet, client.SandboxPath(id)+"/network-policy", nil)
+	if client.Code(err) == client.CodeNotFound {
+		if _, err = c.Sandbox(cmd.Context(), id); err == nil {
+			warn(cmd, "it has no policy of its own; unless its template has one, it can reach nothing")
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return printJSON(cmd, policy)
+}
+
+func newEgressSet() *cobra.Command {
+	var o egressOptions
+	var none, inherit bool
+	cmd := command("set SANDBOX...", "Replace sandboxes' network policy, at once", func(cmd *cobra.Command, c *client.Client, args []string) error {
+		policy, err := o.policy(cmd)
+		if err != nil {
+			return err
+		}
+		if described := policy != nil || len(o.profiles) > 0; described == (none || inherit) || none && inherit {
+			return usageError(cmd, errors.New("say what it may reach, with --egress, --allow, --allow-all or --policy; or give one of --none and --inherit"))
+		}
+		change := client.PolicyChange{Mode: "set", Policy: policy, EgressProfiles: o.profiles}
+		if inherit {
+			change.Mode = "inherit_template_default"
+		} else if policy == nil {
+			if change.Policy, err = o.listedPolicy(); err != nil {
+				return err
+			}
+		}
+		return sandboxes.each(func(cmd *cobra.Command, c *client.Client, id string) (record, error) {
+			if _, err := c.Update(cmd.Context(), id, client.UpdateRequest{NetworkPolicy: &change}); err != nil {
+				return nil, err
+			}
+			return shown(cmd, c, id)
+		})(cmd, c, args)
+	}, anySandbox)
+	cmd.Example = "  sandbar egress set web --egress pypi --allow '*.example.com'\n  sandbar egress set web --policy policy.yaml"
+	o.addFlags(cmd)
+	cmd.Flags().BoolVar(&none, "none", false, "let it reach nothing")
+	cmd.Flags().BoolVar(&inherit, "inherit", false, "return to the template's policy")
+	return cmd
+}
+
+func listRefusals(cmd *cobra.Command, c *client.Client, id string, _ []string) error {
+	var reply struct{ Refusals []record }
+	if err := c.Do(cmd.Context(), http.MethodGet, client.SandboxPath(id)+"/egress-refusals", nil, &reply); err != nil {
+		return err
+	}
+	return printRecords(cmd, reply.Refusals,
+		field("DESTINATION", "destination"), field("PROTOCOL", "protocol"), field("REASON", "reason"), moment("LATEST", "at", ago))
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"sandbar/internal/client"
+)
+
+const adminKeyPrefix = "sba_"
+
+func newLogin() *cobra.Command {
+	var dataURL string
+	cmd := &cobra.Command{
+		Use: "login [URL]", Short: "Check a key, and save it for the other commands",
+		Long: `Check a key, and save it with the service's URL in a file that only you can read.
+The key is read from a prompt or from standard input. An administrator's key is
+kept beside an organization's, for 'sandbar admin'.
+
+SANDBAR_URL, SANDBAR_API_KEY and SANDBAR_ADMIN_KEY win over what is saved.`,
+		Example: "  sandbar login https://api.example.com\n  sandbar login https://api.example.com < key.txt",
+		Args:    checkArgs, ValidArgsFunction: cobra.NoFileCompletions, DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error { return login(cmd, optional(args, 0), dataURL) },
+	}
+	cmd.Flags().StringVar(&dataURL, "data-url", "", "the data plane's `URL`, if it is not the one that the service names")
+	return cmd
+}
+
+func login(cmd *cobra.Command, address, dataURL string) error {
+	saved, err := client.LoadLogin()
+	if err != nil {
+		return advisedError{err, "'sandbar logout' removes that file."}
+	}
+	if address = client.ServiceOrigin(cmp.Or(address, os.Getenv("SANDBAR_URL"), saved.URL)); address == "" {
+		return usageError(cmd, errors.New("URL is missing, as in: sandbar login https://api.example.com"))
+	}
+	// Before the prompt; and without repeating it, should it be the key.
+	if _, err := client.New(client.Config{URL: address, APIKey: "unknown"}); err != nil {
+		return usageError(cmd, errors.New("URL must begin with https:// or http://; the key is asked for next"))
+	}
+	key, err := readKey(cmd, address)
+	if err != nil {
+		return err
+	}
+	if saved.URL != address {
+		saved = client.Login{URL: address}
+	}
+	saved.DataURL = cmp.Or(dataURL, saved.DataURL)
+	role, variable, probe, slot := "organization", "SANDBAR_API_KEY", sandboxes.path, &saved.APIKey
+	if strings.HasPrefix(key, adminKeyPrefix) {
+		role, variable, probe, slot = "administrator", "SANDBAR_ADMIN_KEY", organizations.path, &saved.AdminKey
+	}
+	if err := checkKey(cmd.Context(), client.Config{URL: address, DataURL: dataURL, APIKey: key, RetryFor: -1}, probe); err != nil {
+		return err
+	}
+	*slot = key
+	if err := saved.Save(); err != nil {
+		return fmt.Errorf("save the login: %w", err)
+	}
+	for name, value := range map[string]string{"SANDBAR_URL": address, variable: key} {
+		if set := os.Getenv(name); set != "" && client.ServiceOrigin(set) != value {
+			warn(cmd, "%s is set, and wins over this login until you unset it", name)
+		}
+	}
+	path, _ := client.LoginPath() // Save has found it
+	return printResult(cmd, record{"url": address, "role": role, "path": path},
+		fmt.Sprintf("Logged in to %s with an %s's key, which is saved in %s", address, role, path))
+}
+
+func checkKey(ctx context.Context, cfg client.Config, probe string) error {
+	c, err := client.New(cfg)
+	if err != nil {
+		return advisedError{err, "Give the key alone, at the prompt or on standard input."}
+	}
+	var page client.Page[record]
+	switch err = c.Do(ctx, http.MethodGet, probe+"?limit=1", nil, &page); {
+	case err == nil && page.Data != nil, client.Code(err) == client.CodeForbidden: // a real key, with other scopes
+		return nil
+	case client.Code(err) == client.CodeUnauthorized:
+		return advisedError{err, "Nothing was saved. Ask your operator for a current key of this service."}
+	}
+	err = cmp.Or(err, errors.New("that is not Sandbar's answer"))
+	return advisedError{fmt.Errorf("check the key: %w", err), "Nothing was saved. Check the URL, and that the service is running."}
+}
+
+func readKey(cmd *cobra.Command, address string) (string, error) {
+	read := func() ([]byte, error) { return readUserFile("-") }
+	if fd := int(os.Stdin.Fd()); term.IsTerminal(fd) {
+		// Ctrl-C would otherwise leave the terminal with no echo.
+		state, err := term.GetState(fd)
+		if err != nil {
+			return "", err
+		}
+		defer func() {
+			_ = term.Restore(fd, state)
+			cmd.PrintErrln()
+		}()
+		cmd.PrintErrf("Key for %s: ", printable(address, ""))
+		read = func() ([]byte, error) { return term.ReadPassword(fd) }
+	}
+	var key []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		key, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return strings.TrimSpace(string(key)), err
+	case <-cmd.Context().Done():
+		return "", context.Cause(cmd.Context())
+	}
+}
+
+func newLogout() *cobra.Command {
+	return &cobra.Command{
+		Use: "logout", Short: "Remove the saved keys from this machine; they stay valid",
+		Args: checkArgs, ValidArgsFunction: cobra.NoFileCompletions, DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			path, err := client.LoginPath()
+			if err == nil {
+				err = os.Remove(path)
+			}
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			return printResult(cmd, record{"path": path, "deleted": err == nil}, "Logged out")
+		},
+	}
+}

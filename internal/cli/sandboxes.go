@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sandbar/internal/client"
+)
+
+var sandboxColumns = []column{
+	field("ID", "id"), field("NAME", "name"),
+	{"STATE", func(r record) string {
+		if code := r.text("failure_code"); code != "" {
+			return r.text("state") + " (" + code + ")"
+		}
+		return r.text("state")
+	}},
+	field("TEMPLATE", "template"), field("VCPU", "allocated_resources.vcpu"),
+	size("MEMORY", "allocated_resources.memory_mib", mib), moment("CREATED", "created_at", ago),
+}
+
+var sandboxStates = []string{
+	"running", "paused", "suspended", "stopped", "failed",
+	"creating", "starting", "pausing", "resuming", "suspending", "restoring", "stopping", "migrating", "deleting",
+}
+
+// shown returns a sandbox's record if --json will print it.
+func shown(cmd *cobra.Command, c *client.Client, id string) (record, error) {
+	if !wantsJSON(cmd) {
+		return nil, nil
+	}
+	return sandboxes.get(cmd, c, id)
+}
+
+func newList() *cobra.Command {
+	var states, labels []string
+	cmd := command("ls", "List sandboxes, newest first", func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		for _, state := range states {
+			if !slices.Contains(sandboxStates, state) {
+				return usageError(cmd, fmt.Errorf("%q is not a state; they are %s", state, strings.Join(sandboxStates, ", ")))
+			}
+		}
+		all, err := client.List[record](cmd.Context(), c, sandboxes.path+"?limit=1000")
+		if err != nil {
+			return err
+		}
+		return printRecords(cmd, slices.DeleteFunc(all, func(r record) bool {
+			return len(states) > 0 && !slices.Contains(states, r.text("state")) || !hasLabels(r, labels)
+		}), sandboxColumns...)
+	})
+	cmd.Aliases = append(cmd.Aliases, "ps")
+	cmd.Example = "  sandbar ls --state running,paused\n  sandbar rm $(sandbar ls -q --label job=42)"
+	flags := cmd.Flags()
+	flags.StringSliceVar(&states, "state", nil, "only those in this `STATE`")
+	flags.StringArrayVarP(&labels, "label", "l", nil, "only those with this metadata, as `KEY[=VALUE]`; may be repeated")
+	flags.BoolP("all", "a", true, "as in docker; every state is listed anyway")
+	flags.Lookup("all").Hidden = true
+	completeFlag(cmd, "state", words(sandboxStates...))
+	return withQuiet(cmd)
+}
+
+func hasLabels(r record, labels []string) bool {
+	metadata, _ := r["metadata"].(map[string]any)
+	return !slices.ContainsFunc(labels, func(label string) bool {
+		key, wanted, exact := strings.Cut(label, "=")
+		value, present := metadata[key]
+		return !present || exact && plain(value) != wanted
+	})
+}
+
+func newRemove() *cobra.Command {
+	return withForce(command("rm SANDBOX...", "Delete sandboxes, in any state; their snapshots stay",
+		sandboxes.each(func(cmd *cobra.Command, c *client.Client, id string) (record, error) {
+			return deleted(id), c.Delete(cmd.Context(), id)
+		}), anySandbox))
+}
+
+// lifecycleCommand completes to sandboxes in the states from.
+func lifecycleCommand(verb client.Action, short string, from ...string) *cobra.Command {
+	return command(string(verb)+" SANDBOX...", short, sandboxes.each(func(cmd *cobra.Command, c *client.Client, id string) (record, error) {
+		_, err := c.Act(cmd.Context(), id, verb)
+		if client.Code(err) == client.CodeConflict {
+			if sandbox, _ := c.Sandbox(cmd.Context(), id); sandbox.State != "" {
+				err = advisedError{err, cmp.Or(wakeAdvice(sandbox.State, id), "It is "+sandbox.State+".")}
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		return shown(cmd, c, id)
+	}), sandboxes.choices(from...))
+}
+
+func lifecycleCommands() []*cobra.Command {
+	resume := lifecycleCommand(client.Resume, "Run paused sandboxes again", "paused", "suspended")
+	resume.Aliases = []string{"unpause"}
+	return []*cobra.Command{
+		lifecycleCommand(client.Pause, "Freeze sandboxes on their hosts", "running"),
+		resume,
+		lifecycleCommand(client.Suspend, "Save sandboxes' memory and disk, and free their hosts", "running", "paused"),
+		lifecycleCommand(client.Wake, "Run paused or suspended sandboxes again, with their processes", "paused", "suspended"),
+		lifecycleCommand(client.Stop, "End sandboxes' processes, and keep their disks", "running", "paused", "suspended"),
+		lifecycleCommand(client.Kill, "Stop sandboxes without flushing their disks", "running", "paused", "suspended"),
+		lifecycleCommand(client.Start, "Boot sandboxes from their disks; saved memory is given up", "stopped", "failed"),
+		lifecycleCommand(client.Restore, "Run failed or suspended sandboxes from their last saved memory", "failed", "suspended"),
+	}
+}
+
+func newFork() *cobra.Command {
+	var req client.ForkRequest
+	var name string
+	cmd := command("fork SANDBOX", "Copy a sandbox with its running processes, and print the copies' ids",
+		sandboxes.one(func(cmd *cobra.Command, c *client.Client, id string, _ []string) (err error) {
+			if req.Count < 1 || req.Count > maxForks {
+				return usageError(cmd, fmt.Errorf("--count must be from 1 to %d", maxForks))
+			}
+			if req.Names, err = forkNames(cmd, c, id, name, req.Count); err != nil {
+				return err
+			}
+			progress := startProgress(cmd, "forking")
+			ids, err := c.Fork(cmd.Context(), id, req)
+			if progress.stop(); err != nil && len(ids) > 0 {
+				return advisedError{err, "These copies may exist: " + strings.Join(ids, " ")}
+			}
+			copies := make([]record, len(ids))
+			for i := 0; i < len(ids) && err == nil; i++ {
+				copies[i], err = shown(cmd, c, ids[i])
+			}
+			if err != nil {
+				return err
+			}
+			return printResult(cmd, copies, ids...)
+		}), anySandbox)
+	cmd.Long = cmd.Short + ".\n\nCopies of a sandbox called web are called web-1, web-2 and so on."
+	cmd.Flags().IntVarP(&req.Count, "count", "n", 1, "how many copies, up to 20")
+	cmd.Flags().StringVar(&name, "name", "", "the copy's `NAME`; several are numbered")
+	cmd.Flags().BoolVar(&req.DiskOnly, "disk-only", false, "copy the disk alone, and boot the copies")
+	return cmd
+}
+
+const maxForks = 20
+
+// forkNames keeps the copies from sharing their parent's name.
+func forkNames(cmd *cobra.Command, c *client.Client, parentID, name string, count int) (names []string, err error) {
+	parent, err := c.Sandbox(cmd.Context(), parentID)
+	stem := cmp.Or(name, parent.Name)
+	if err != nil || stem == "" {
+		return nil, err
+	}
+	taken, err := takenNames(cmd, c)
+	if name != "" && count == 1 {
+		if taken[name] != "" {
+			return nil, nameTaken(name, taken[name])
+		}
+		return []string{name}, err
+	}
+	for number := 1; len(names) < count; number++ {
+		if candidate := fmt.Sprintf("%s-%d", stem, number); taken[candidate] == "" {
+			names = append(names, candidate)
+		}
+	}
+	return names, err
+}
+
+func newLogs() *cobra.Command {
+	cmd := command("logs SANDBOX", "Print the end of a sandbox's console: its boot, and any crash",
+		sandboxes.one(func(cmd *cobra.Command, c *client.Client, id string, _ []string) error {
+			reply, err := c.Raw(cmd.Context(), http.MethodGet, client.SandboxPath(id)+"/console", nil)
+			if err == nil {
+				err = reply.Err()
+			}
+			if err != nil {
+				return err
+			}
+			text := strings.ReplaceAll(string(reply.Body), "\r\n", "\n")
+			if wantsJSON(cmd) {
+				return printJSON(cmd, record{"sandbox_id": id, "console": text})
+			}
+			_, err = fmt.Fprint(cmd.OutOrStdout(), printable(text, "\n\t"))
+			return err
+		}), anySandbox)
+	cmd.Long = cmd.Short + ".\n\nThe output of commands is not there; redirect that of 'exec --detach' to a file."
+	return cmd
+}
+
+// wakeAdvice says how to run a sandbox that is in this state.
+func wakeAdvice(state, reference string) string {
+	switch state {
+	case "paused", "pausing", "suspended", "suspending":
+		return "Wake it with: sandbar wake " + reference
+	case "stopped", "stopping":
+		return "Boot it with: sandbar start " + reference
+	case "failed":
+		return fmt.Sprintf("'sandbar logs %s' may say why it failed, and 'sandbar start %[1]s' boots it from its disk.", reference)
+	}
+	return ""
+}
+
+// withWakeAdvice names the sandbox as the user did, if err is that it does not run.
+func withWakeAdvice(err error, reference string) error {
+	if refusal, ok := errors.AsType[*client.Error](err); ok && client.IsNotRunning(err) {
+		return advisedError{err, wakeAdvice(refusal.Detail("state"), reference)}
+	}
+	return err
+}

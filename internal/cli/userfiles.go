@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/docker/cli/pkg/kvfile"
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxUserFileBytes = 1 << 20
+
+// readUserFile reads a small file, or for "-" standard input, as its byte order mark says.
+func readUserFile(name string) (_ []byte, err error) {
+	file := os.Stdin
+	if name != "-" {
+		if file, err = os.Open(name); err != nil {
+			return nil, err
+		}
+		defer file.Close()
+	}
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxUserFileBytes+1))
+	if len(data) > maxUserFileBytes {
+		return nil, fmt.Errorf("%s is over the limit of %d MiB", name, maxUserFileBytes>>20)
+	}
+	return data, err
+}
+
+// readDocument returns the object in a JSON or YAML file as JSON, or nil if no
+// file is named. The service refuses fields that it does not know.
+func readDocument(name string) (json.RawMessage, error) {
+	if name == "" {
+		return nil, nil
+	}
+	data, err := readUserFile(name)
+	if err != nil {
+		return nil, err
+	}
+	var document, next any
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	if err := decoder.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("%s is not valid JSON or YAML: %w", name, err)
+	}
+	if _, object := document.(map[string]any); !object {
+		return nil, fmt.Errorf("%s must hold one JSON or YAML object, with names for keys", name)
+	}
+	if err := decoder.Decode(&next); next != nil || err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("%s has more after its first document", name)
+	}
+	encoded, err := json.Marshal(document)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return encoded, nil
+}
+
+// idlePolicy has the fields of auto_lifecycle, where the service would ignore a mistyped one.
+type idlePolicy struct {
+	Wake struct {
+		On []string `json:"on"`
+	} `json:"wake"`
+	ConditionSets map[string]struct {
+		Kind      string `json:"kind"`
+		Source    string `json:"activity_source"`
+		Extension string `json:"max_guest_idle_extension"`
+	} `json:"condition_sets"`
+	Stages []struct {
+		ConditionSet string `json:"condition_set"`
+		At           string `json:"at"`
+		Action       string `json:"action"`
+	} `json:"stages"`
+}
+
+func readIdlePolicy(name string) (json.RawMessage, error) {
+	document, err := readDocument(name)
+	if document == nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(document))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(new(idlePolicy)); err != nil {
+		return nil, fmt.Errorf("%s is not an idle policy: %w", name, err)
+	}
+	return document, nil
+}
+
+// envOptions are the flags that set variables.
+type envOptions struct{ settings, files []string }
+
+func (o *envOptions) addFlags(flags *pflag.FlagSet) {
+	flags.StringArrayVarP(&o.settings, "env", "e", nil, "set a variable, as `NAME=VALUE`, or NAME to pass on your own; may be repeated")
+	flags.StringArrayVar(&o.files, "env-file", nil, "read NAME=VALUE lines from this `FILE`; values are literal, quotes included")
+}
+
+// read gives --env the last word.
+func (o *envOptions) read() (map[string]string, error) {
+	var settings []string
+	for _, name := range o.files {
+		data, err := readUserFile(name)
+		if err != nil {
+			return nil, err
+		}
+		lines, err := kvfile.ParseFromReader(bytes.NewReader(data), os.LookupEnv)
+		if err != nil {
+			return nil, fmt.Errorf("%s is not a file of NAME=VALUE lines: %w", name, err)
+		}
+		settings = append(settings, lines...)
+	}
+	env := map[string]string{}
+	for _, setting := range append(settings, o.settings...) {
+		name, value, ok := strings.Cut(setting, "=")
+		if name == "" {
+			return nil, errors.New("--env needs a name, as in NAME=VALUE")
+		}
+		if !ok {
+			if value, ok = os.LookupEnv(name); !ok {
+				return nil, fmt.Errorf("--env %s has no =VALUE, and %s is not set here", name, name)
+			}
+		}
+		// JSON would silently replace the offending bytes.
+		if !utf8.ValidString(name + "=" + value) {
+			return nil, fmt.Errorf("--env %s is not UTF-8", name)
+		}
+		env[name] = value
+	}
+	return env, nil
+}
