@@ -11,6 +11,7 @@ import (
 
 // ForkSpec asks for copies of a sandbox.
 type ForkSpec struct {
+	Names []string // one for each child, or none for the parent's
 	Count int
 	// DiskOnly boots the copies from the disk, with no running process.
 	DiskOnly bool
@@ -25,6 +26,14 @@ func (s *Service) Fork(ctx context.Context, req Request, id string, spec ForkSpe
 	if spec.Count < 1 || spec.Count > sandbox.MaxForks {
 		return Accepted{}, sandbox.Invalid("count", "must be from 1 to %d", sandbox.MaxForks)
 	}
+	if len(spec.Names) > 0 && len(spec.Names) != spec.Count {
+		return Accepted{}, sandbox.Invalid("names", "has %d names for a count of %d", len(spec.Names), spec.Count)
+	}
+	for _, name := range spec.Names {
+		if err := sandbox.CheckName("names", name); err != nil {
+			return Accepted{}, err
+		}
+	}
 	return s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
 		parent, err := store.GetSandbox(ctx, tx, req.Org, id)
 		if err != nil {
@@ -36,8 +45,11 @@ func (s *Service) Fork(ctx context.Context, req Request, id string, spec ForkSpe
 			count = 0
 		}
 		var children []Accepted
-		for range count {
+		for i := range count {
 			child := newChild(parent, op.Snapshot)
+			if len(spec.Names) > 0 {
+				child.Name = spec.Names[i]
+			}
 			created, err := enqueue(req, child, sandbox.Operation{Action: sandbox.Create}, tx.Now)
 			if err != nil {
 				return created, nil, err

@@ -47,12 +47,13 @@ func (a *API) addActions(r *rest.Router) {
 }
 
 type forkRequest struct {
-	Count    *int `json:"count,omitempty" doc:"1 to 20; 1 if absent."`
-	DiskOnly bool `json:"disk_only,omitempty" doc:"Boot the copies from the disk, with no running process."`
+	Count    *int     `json:"count,omitempty" doc:"1 to 20; 1 if absent."`
+	DiskOnly bool     `json:"disk_only,omitempty" doc:"Boot the copies from the disk, with no running process."`
+	Names    []string `json:"names,omitempty" doc:"One for each copy; the parent's if absent."`
 }
 
 func (a *API) forkSandbox(c *rest.Call, in *forkRequest) (control.Accepted, error) {
-	spec := control.ForkSpec{Count: 1, DiskOnly: in.DiskOnly}
+	spec := control.ForkSpec{Count: 1, DiskOnly: in.DiskOnly, Names: in.Names}
 	if in.Count != nil {
 		spec.Count = *in.Count
 	}
