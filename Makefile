@@ -19,7 +19,7 @@ GO_TEST = SANDBAR_BIN_DIR=$(CURDIR)/bin gotestsum --format pkgname -- \
 	-exec $(AS_ROOT) -count=1 -timeout 45m $(TESTFLAGS)
 
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-LAMBDAS := api dispatcher reconciler
+LAMBDAS := api dispatcher reconciler scaler
 TEST_STEPS := test-integration-core test-integration-clients test-packages test-moto
 LINT_STEPS := lint-go lint-shell lint-workflows
 

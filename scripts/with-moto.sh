@@ -16,4 +16,4 @@ until url=$(grep -om1 'http://127\.0\.0\.1:[0-9]*' "$log"); do
   sleep 0.2
 done
 
-AWS_ENDPOINT_URL=$url "$@"
+AWS_ENDPOINT_URL=$url SANDBAR_TEST_MOTO=1 "$@"

@@ -28,7 +28,7 @@ func fleetTroubles(hosts []*sandbox.Host, now time.Time) map[string]float64 {
 	metrics := map[string]float64{MetricLostHosts: 0, MetricQuarantinedHosts: 0, MetricDiskPressureHosts: 0, MetricStuckVMs: 0, MetricFailed: 0}
 	for _, host := range hosts {
 		if !host.Alive(now) {
-			if left := host.Closing && host.Sandboxes == 0; !left && now.Sub(host.LeaseUntil) < lostNews {
+			if left := (host.Closing || host.Drain != "") && host.Sandboxes == 0; !left && now.Sub(host.LeaseUntil) < lostNews {
 				metrics[MetricLostHosts]++
 			}
 			continue

@@ -17,6 +17,7 @@ func TestFleetTroubles(t *testing.T) {
 		{LeaseUntil: lapsed, Lost: true, DiskPressure: true},
 		{LeaseUntil: lapsed, Lost: true, Closing: true, Sandboxes: 1},
 		{LeaseUntil: lapsed, Lost: true, Closing: true},
+		{LeaseUntil: lapsed, Lost: true, Drain: sandbox.DrainForced},
 		{LeaseUntil: now.Add(-lostNews), Lost: true},
 	}, now)
 	want := map[string]float64{MetricLostHosts: 2, MetricQuarantinedHosts: 1, MetricDiskPressureHosts: 1, MetricStuckVMs: 2, MetricFailed: 4}

@@ -37,6 +37,7 @@ func (s *Service) ringBuild(ctx context.Context, build *sandbox.Build, delay tim
 		s.ring(ctx, host.QueueURL, bell, 0)
 	} else if build.State == sandbox.BuildQueued {
 		s.emit(map[string]float64{MetricWaiting: 1}, map[string]any{"build_id": build.ID})
+		s.noteShortage(ctx, store.Shortage{Build: build.ID, Shape: build.Shape})
 		bell.Round = build.ReviewAt.UnixMilli()
 		s.ring(ctx, s.Settings.DispatchQueueURL, bell, delay)
 	}

@@ -7,6 +7,7 @@ package control
 import (
 	"io"
 	"os"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
@@ -32,6 +33,8 @@ type Service struct {
 	objects  *snapshot.Store
 	vault    *secrets.Store
 	releases *lru.Cache[releaseVersion, *sandbox.Release]
+	// shortages says when this process last noted each.
+	shortages *lru.Cache[string, time.Time]
 }
 
 const cachedReleases = 1000
@@ -40,10 +43,11 @@ const cachedReleases = 1000
 func New(cfg settings.Service, awsConfig aws.Config) *Service {
 	records := store.New(awsConfig, cfg.Table)
 	releases, _ := lru.New[releaseVersion, *sandbox.Release](cachedReleases) // fails only for a size below 1
+	shortages, _ := lru.New[string, time.Time](notedShortages)
 	return &Service{
 		Settings: cfg, Store: records, Metrics: os.Stdout,
 		fleet: store.NewFleet(records), queue: queue.New(awsConfig),
-		objects: snapshot.New(awsConfig, cfg.Bucket), releases: releases,
+		objects: snapshot.New(awsConfig, cfg.Bucket), releases: releases, shortages: shortages,
 		vault: secrets.New(secretsmanager.NewFromConfig(awsConfig), cfg.Name),
 	}
 }

@@ -43,6 +43,7 @@ func (s *Service) Dispatch(ctx context.Context, bell queue.Doorbell) error {
 		s.ringHost(ctx, record.Host, record.ID)
 	case sandbox.NeedPlacement:
 		s.signalShortage(record)
+		s.noteShortage(ctx, store.Shortage{Sandbox: record.ID, Shape: record.Shape})
 		return s.queue.Ring(ctx, s.Settings.DispatchQueueURL, queue.Doorbell{Sandbox: record.ID, Round: round(record)}, retryDelay)
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 	"sandbar/internal/sandbox"
 )
 
-// The CloudWatch metrics that scale the fleet. Their one dimension is the deployment's name.
+// The CloudWatch metrics that show the fleet's load. Their one dimension is the deployment's name.
 const (
 	MetricNamespace = "Sandbar"
 	MetricDimension = "Deployment"
@@ -41,6 +41,9 @@ func (s *Service) signalLoad(hosts []*sandbox.Host, now time.Time) {
 	}
 	s.emit(metrics, map[string]any{})
 }
+
+// Signal writes metrics that another use case has measured.
+func (s *Service) Signal(metrics map[string]float64) { s.emit(metrics, map[string]any{}) }
 
 // emit adds metrics to line, and writes it.
 func (s *Service) emit(metrics map[string]float64, line map[string]any) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"path"
 	"regexp"
 	"strings"
@@ -19,6 +20,7 @@ const (
 	SQS            = "sqs"
 	S3             = "s3"
 	SecretsManager = "secretsmanager"
+	AutoScaling    = "autoscaling"
 )
 
 // Call records one attempt at an AWS action.
@@ -28,8 +30,8 @@ type Call struct {
 	Service   string
 	// Action is the API's name for it, such as "GetItem" or "PutObject".
 	Action string
-	// Resource is a table, "table/index/name", a queue's name, "bucket/key" or a
-	// secret. For a transaction or batch it is one of the tables.
+	// Resource is a table, "table/index/name", a queue's name, "bucket/key", a secret
+	// or a group. For a transaction or batch it is one of the tables.
 	Resource string
 	// Body is the JSON request. For S3 it is the path and query.
 	Body string
@@ -90,6 +92,10 @@ func describe(r *http.Request) (*Call, error) {
 	_, call.Action, _ = strings.Cut(r.Header.Get("X-Amz-Target"), ".")
 	call.Body = string(body)
 	call.Resource = parseRequest(call).resource()
+	if call.Service == AutoScaling {
+		form, _ := url.ParseQuery(call.Body) // The upstream refuses what is malformed.
+		call.Action, call.Resource = form.Get("Action"), form.Get("AutoScalingGroupName")
+	}
 	return call, nil
 }
 

@@ -1,0 +1,60 @@
+package store
+
+import (
+	"time"
+
+	"sandbar/internal/sandbox"
+)
+
+// Shortage notes that a sandbox or a build found no host with room. It outlives
+// a caller who gives up, so that the scaler still hears of the need.
+type Shortage struct {
+	// Sandbox or Build is set.
+	Sandbox string        `json:"sandbox,omitempty"`
+	Build   string        `json:"build,omitempty"`
+	Shape   sandbox.Shape `json:"shape"`
+	Expires time.Time     `json:"expires"`
+}
+
+// AllShortages selects the shortages that have not expired.
+var AllShortages = Query{Partition: "shortages", Sharded: true}
+
+// Shortages are written again and again while the work waits.
+var Shortages = &Kind[Shortage]{
+	Name:    "shortage",
+	Key:     func(s *Shortage) Key { return Sharded(AllShortages.Partition, s.Sandbox+s.Build) },
+	Expires: func(s *Shortage) time.Time { return s.Expires },
+}
+
+// ScalerMemory is what one pass of the scaler leaves for the next.
+type ScalerMemory struct {
+	// HostSize is the newest host's capacity, kept for when there is none.
+	HostSize sandbox.Resources `json:"host_size"`
+	// Peaks say when each size of the fleet was last called for, the largest and oldest first.
+	Peaks []Peak `json:"peaks,omitempty"`
+	// Silent says since when each instance has been seen with no live host.
+	Silent map[string]time.Time `json:"silent,omitempty"`
+	// Leaving says since when each instance has been seen terminating.
+	Leaving map[string]time.Time `json:"leaving,omitempty"`
+	// Heartbeats says when each leaving instance's hook was last prolonged.
+	Heartbeats map[string]time.Time `json:"heartbeats,omitempty"`
+	// Orphans says since when each queue has been seen with no host, by URL.
+	Orphans map[string]time.Time `json:"orphans,omitempty"`
+	// RemovedAt is when a host was last picked for scale-in.
+	RemovedAt time.Time `json:"removed_at,omitzero"`
+}
+
+// Peak is a size of the fleet at one time.
+type Peak struct {
+	Hosts int       `json:"hosts"`
+	At    time.Time `json:"at"`
+}
+
+// ScalerMemoryKey locates the one ScalerMemory.
+var ScalerMemoryKey = Single("scaler", "memory")
+
+// ScalerMemories holds the one ScalerMemory.
+var ScalerMemories = &Kind[ScalerMemory]{
+	Name: "scaler's memory",
+	Key:  func(*ScalerMemory) Key { return ScalerMemoryKey },
+}
