@@ -64,7 +64,9 @@ type Drain struct {
 // Decide says what to do with the fleet, and what to remember. It changes none of its arguments.
 func Decide(policy settings.Scaling, fleet *Fleet, before store.ScalerMemory) (Plan, store.ScalerMemory) {
 	d := decision{Fleet: fleet, policy: policy, memory: before}
-	d.memory.HostSize = fleet.hostSize(before.HostSize)
+	if newest := fleet.newest(); newest != nil {
+		d.memory.HostSize, d.memory.InstanceType = newest.Host.Capacity, newest.Type
+	}
 	d.memory.Silent = since(before.Silent, ids(fleet.where(func(i *Instance) bool { return !i.alive(fleet.Now) })), fleet.Now)
 	d.memory.Leaving = since(before.Leaving, ids(fleet.where((*Instance).terminating)), fleet.Now)
 	d.memory.Heartbeats = map[string]time.Time{}

@@ -55,7 +55,7 @@ func lost(i *Instance)     { i.Host.Lost = true }
 func cordoned(i *Instance) { i.Host.Cordoned = true }
 func draining(i *Instance) { i.Host.Cordoned, i.Host.Drain = true, sandbox.DrainGentle }
 
-func group(desired int, instances ...*Instance) Fleet {
+func fleetOf(desired int, instances ...*Instance) Fleet {
 	return Fleet{Max: 10, Desired: desired, Instances: instances}
 }
 
@@ -105,63 +105,63 @@ func TestDecide(t *testing.T) {
 		minute int
 		want   string
 	}{
-		{"idle at zero", group(0), 60, ""},
-		{"no templates yet", group(0).with(func(f *Fleet) { f.Unpublished = true }), 0, "resize 1"},
-		{"the publisher stays", group(1, running("a")).with(func(f *Fleet) { f.Unpublished = true }), 60, ""},
-		{"work at zero", group(0).waiting(10), 0, "resize 1"},
-		{"a caller gave up at zero", group(0).with(func(f *Fleet) { f.TurnedAway = shapes(10) }), 0, "resize 1"},
-		{"retries count once", group(1, running("a", 95)).with(func(f *Fleet) { f.TurnedAway = shapes(40, 40, 40, 40, 40) }), 0, "resize 2"},
-		{"spare is left", group(1, running("a", 75)), 0, ""},
-		{"spare is used", group(1, running("a", 76)), 0, "resize 2"},
-		{"vCPUs run out first", group(1, running("a", 1).with(func(i *Instance) { i.Host.Reserved.VCPU = 90 })), 0, "resize 2"},
-		{"a burst", group(1, running("a", 100)).waiting(50, 50, 50, 50), 0, "resize 4"},
-		{"starting instances count", group(4, running("a", 100), &Instance{ID: "b"}).waiting(50, 50, 50, 50), 19, ""},
-		{"the ceiling holds", group(1, running("a", 100)).waiting(slices.Repeat([]int{100}, 30)...), 0, "resize 10"},
-		{"scattered room", group(3, running("a", 30), running("b", 30), running("c", 30)).waiting(80), 0, "resize 4"},
-		{"a shape that fits no host", group(1, running("a", 10)).waiting(500), 0, ""},
-		{"a pool within the spare", group(1, running("a", 70)).with(pool(3, true)), 0, ""},
-		{"a pool beyond it", group(1, running("a", 70)).with(pool(4, true)), 0, "resize 2"},
-		{"a pool at zero", group(0).with(pool(1, true)), 0, "resize 1"},
-		{"a disabled pool", group(0).with(pool(1, false)), 0, ""},
-		{"a cordoned host is no room", group(1, running("a", 10).with(cordoned)).waiting(10), 0, "resize 2"},
-		{"a cordoned host is left alone", group(1, running("a").with(cordoned)), 60, ""},
+		{"idle at zero", fleetOf(0), 60, ""},
+		{"no templates yet", fleetOf(0).with(func(f *Fleet) { f.Unpublished = true }), 0, "resize 1"},
+		{"the publisher stays", fleetOf(1, running("a")).with(func(f *Fleet) { f.Unpublished = true }), 60, ""},
+		{"work at zero", fleetOf(0).waiting(10), 0, "resize 1"},
+		{"a caller gave up at zero", fleetOf(0).with(func(f *Fleet) { f.TurnedAway = shapes(10) }), 0, "resize 1"},
+		{"retries count once", fleetOf(1, running("a", 95)).with(func(f *Fleet) { f.TurnedAway = shapes(40, 40, 40, 40, 40) }), 0, "resize 2"},
+		{"spare is left", fleetOf(1, running("a", 75)), 0, ""},
+		{"spare is used", fleetOf(1, running("a", 76)), 0, "resize 2"},
+		{"vCPUs run out first", fleetOf(1, running("a", 1).with(func(i *Instance) { i.Host.Reserved.VCPU = 90 })), 0, "resize 2"},
+		{"a burst", fleetOf(1, running("a", 100)).waiting(50, 50, 50, 50), 0, "resize 4"},
+		{"starting instances count", fleetOf(4, running("a", 100), &Instance{ID: "b"}).waiting(50, 50, 50, 50), 19, ""},
+		{"the ceiling holds", fleetOf(1, running("a", 100)).waiting(slices.Repeat([]int{100}, 30)...), 0, "resize 10"},
+		{"scattered room", fleetOf(3, running("a", 30), running("b", 30), running("c", 30)).waiting(80), 0, "resize 4"},
+		{"a shape that fits no host", fleetOf(1, running("a", 10)).waiting(500), 0, ""},
+		{"a pool within the spare", fleetOf(1, running("a", 70)).with(pool(3, true)), 0, ""},
+		{"a pool beyond it", fleetOf(1, running("a", 70)).with(pool(4, true)), 0, "resize 2"},
+		{"a pool at zero", fleetOf(0).with(pool(1, true)), 0, "resize 1"},
+		{"a disabled pool", fleetOf(0).with(pool(1, false)), 0, ""},
+		{"a cordoned host is no room", fleetOf(1, running("a", 10).with(cordoned)).waiting(10), 0, "resize 2"},
+		{"a cordoned host is left alone", fleetOf(1, running("a").with(cordoned)), 60, ""},
 
-		{"surplus, not for long", group(2, running("a", 30), running("b", 5, 5)), 19, ""},
-		{"the cheapest goes", group(2, running("a", 30), running("b", 5, 5)), 20, "remove b surplus"},
-		{"unless protected", group(2, running("a", 30), running("b").with(func(i *Instance) { i.Protected = true })), 20, "remove a surplus"},
-		{"near the threshold", group(2, running("a", 40), running("b", 30)), 60, ""},
-		{"the last one goes", group(1, running("a")), 20, "remove a surplus"},
-		{"not below the floor", group(1, running("a")).with(func(f *Fleet) { f.Min = 1 }), 60, ""},
-		{"not with a sandbox on it", group(1, running("a", 1)), 60, ""},
-		{"not if its sandbox fits nowhere", group(5, running("a", 51), running("b", 51), running("c", 51), running("d", 51), running("e", 51)), 60, ""},
-		{"not with a build on it", group(2, running("a", 30), running("b", 5).with(func(i *Instance) { i.Guests = nil })), 60, ""},
-		{"not if it alone restores a kind of snapshot", group(2, running("a", 30), running("b").with(func(i *Instance) { i.Host.Compat = []sandbox.Compat{{Version: "old"}} })), 60, ""},
-		{"not during a refresh", group(2, running("a"), running("b"), running("c")), 60, ""},
-		{"what was never launched is given back", group(3, running("a", 10)), 20, "resize 1"},
+		{"surplus, not for long", fleetOf(2, running("a", 30), running("b", 5, 5)), 19, ""},
+		{"the cheapest goes", fleetOf(2, running("a", 30), running("b", 5, 5)), 20, "remove b surplus"},
+		{"unless protected", fleetOf(2, running("a", 30), running("b").with(func(i *Instance) { i.Protected = true })), 20, "remove a surplus"},
+		{"near the threshold", fleetOf(2, running("a", 40), running("b", 30)), 60, ""},
+		{"the last one goes", fleetOf(1, running("a")), 20, "remove a surplus"},
+		{"not below the floor", fleetOf(1, running("a")).with(func(f *Fleet) { f.Min = 1 }), 60, ""},
+		{"not with a sandbox on it", fleetOf(1, running("a", 1)), 60, ""},
+		{"not if its sandbox fits nowhere", fleetOf(5, running("a", 51), running("b", 51), running("c", 51), running("d", 51), running("e", 51)), 60, ""},
+		{"not with a build on it", fleetOf(2, running("a", 30), running("b", 5).with(func(i *Instance) { i.Guests = nil })), 60, ""},
+		{"not if no other host restores its memory", fleetOf(2, running("a", 30), running("b", 5).with(func(i *Instance) { i.Host.Compat = []sandbox.Compat{{Version: "old"}} })), 60, ""},
+		{"not during a refresh", fleetOf(2, running("a"), running("b"), running("c")), 60, ""},
+		{"what was never launched is given back", fleetOf(3, running("a", 10)), 20, "resize 1"},
 
-		{"slow to start", group(1, &Instance{ID: "a"}).waiting(10), 39, ""},
-		{"never registered", group(1, &Instance{ID: "a"}).waiting(10), 40, "replace a never_registered"},
-		{"never registered, and not needed", group(1, &Instance{ID: "a"}), 40, "remove a never_registered"},
-		{"a lost host's stand-in starts at once", group(1, running("a", 10).with(lost)).with(func(f *Fleet) { f.Min = 1 }), 0, "resize 2"},
-		{"it may come back", group(2, running("a", 10).with(lost), running("b", 10)), 9, ""},
-		{"it did not", group(2, running("a", 10).with(lost), running("b", 10)), 10, "remove a host_lost"},
-		{"nor at the ceiling", group(1, running("a").with(lost)).with(func(f *Fleet) { f.Min, f.Max = 1, 1 }), 10, "replace a host_lost"},
+		{"slow to start", fleetOf(1, &Instance{ID: "a"}).waiting(10), 39, ""},
+		{"never registered", fleetOf(1, &Instance{ID: "a"}).waiting(10), 40, "replace a never_registered"},
+		{"never registered, and not needed", fleetOf(1, &Instance{ID: "a"}), 40, "remove a never_registered"},
+		{"a lost host's stand-in starts at once", fleetOf(1, running("a", 10).with(lost)).with(func(f *Fleet) { f.Min = 1 }), 0, "resize 2"},
+		{"it may come back", fleetOf(2, running("a", 10).with(lost), running("b", 10)), 9, ""},
+		{"it did not", fleetOf(2, running("a", 10).with(lost), running("b", 10)), 10, "remove a host_lost"},
+		{"nor at the ceiling", fleetOf(1, running("a").with(lost)).with(func(f *Fleet) { f.Min, f.Max = 1, 1 }), 10, "replace a host_lost"},
 
-		{"room is coming", group(1, running("a", 10).with(hooked), &Instance{ID: "b"}), 0, "drain a gentle, heartbeat a"},
-		{"room is called for", group(0, running("a", 10).with(hooked)), 0, "resize 1, drain a gentle, heartbeat a"},
-		{"the drain begins before the hook", group(1, running("a", 10).with(func(i *Instance) { i.Phase = Leaving })), 0, "drain a gentle"},
-		{"between heartbeats", group(1, running("a", 10).with(hooked, draining)), 4, ""},
-		{"the next heartbeat", group(1, running("a", 10).with(hooked, draining)), 5, "heartbeat a"},
-		{"time runs out", group(1, running("a", 10).with(hooked, draining)), 31, "drain a forced"},
-		{"it is never given up", group(1, running("a", 10).with(hooked, draining)), 600, "drain a forced, heartbeat a, overdue"},
-		{"no more room is coming", group(1, running("a", 10).with(hooked), running("b")), 0, "drain a forced, heartbeat a"},
-		{"teardown", group(0, running("a", 10).with(hooked)).with(func(f *Fleet) { f.Max = 0 }), 0, "drain a forced, heartbeat a"},
-		{"empty, but not cordoned yet", group(0, running("a").with(hooked)), 0, "drain a forced, heartbeat a"},
-		{"empty", group(0, running("a").with(hooked, draining)), 0, "complete a"},
-		{"a sandbox that it has not counted", group(1, running("a").with(hooked, draining, func(i *Instance) { i.Guests = shapes(1) })), 1, ""},
-		{"no host", group(0, &Instance{ID: "a", Phase: Hooked}), 0, "complete a"},
-		{"lost while it drains", group(0, running("a", 10).with(hooked, draining, lost)), 9, "drain a forced"},
-		{"lost for good", group(0, running("a", 10).with(hooked, draining, lost)), 10, "complete a"},
+		{"room is coming", fleetOf(1, running("a", 10).with(hooked), &Instance{ID: "b"}), 0, "drain a gentle, heartbeat a"},
+		{"room is called for", fleetOf(0, running("a", 10).with(hooked)), 0, "resize 1, drain a gentle, heartbeat a"},
+		{"the drain begins before the hook", fleetOf(1, running("a", 10).with(func(i *Instance) { i.Phase = Leaving })), 0, "drain a gentle"},
+		{"between heartbeats", fleetOf(1, running("a", 10).with(hooked, draining)), 4, ""},
+		{"the next heartbeat", fleetOf(1, running("a", 10).with(hooked, draining)), 5, "heartbeat a"},
+		{"time runs out", fleetOf(1, running("a", 10).with(hooked, draining)), 31, "drain a forced"},
+		{"it is never given up", fleetOf(1, running("a", 10).with(hooked, draining)), 600, "drain a forced, heartbeat a, overdue"},
+		{"no more room is coming", fleetOf(1, running("a", 10).with(hooked), running("b")), 0, "drain a forced, heartbeat a"},
+		{"teardown", fleetOf(0, running("a", 10).with(hooked)).with(func(f *Fleet) { f.Max = 0 }), 0, "drain a forced, heartbeat a"},
+		{"empty, but not cordoned yet", fleetOf(0, running("a").with(hooked)), 0, "drain a forced, heartbeat a"},
+		{"empty", fleetOf(0, running("a").with(hooked, draining)), 0, "complete a"},
+		{"a sandbox that it has not counted", fleetOf(1, running("a").with(hooked, draining, func(i *Instance) { i.Guests = shapes(1) })), 1, ""},
+		{"no host", fleetOf(0, &Instance{ID: "a", Phase: Hooked}), 0, "complete a"},
+		{"lost while it drains", fleetOf(0, running("a", 10).with(hooked, draining, lost)), 9, "drain a forced"},
+		{"lost for good", fleetOf(0, running("a", 10).with(hooked, draining, lost)), 10, "complete a"},
 	} {
 		var plan Plan
 		var memory store.ScalerMemory
@@ -176,7 +176,7 @@ func TestDecide(t *testing.T) {
 }
 
 func TestHostSizeIsRememberedAtZero(t *testing.T) {
-	before, burst := group(1, running("a")), group(0).waiting(50, 50, 50, 50, 50, 50)
+	before, burst := fleetOf(1, running("a")), fleetOf(0).waiting(50, 50, 50, 50, 50, 50)
 	_, memory := Decide(policy, &before, store.ScalerMemory{})
 	if plan, _ := Decide(policy, &burst, memory); plan.Desired != 4 || plan.Missing != 4 {
 		t.Errorf("three hosts' worth of work asks for %d hosts, with %d missing; want 4 and 4", plan.Desired, plan.Missing)

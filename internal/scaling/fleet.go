@@ -24,8 +24,8 @@ const (
 
 // Instance is one member of the group.
 type Instance struct {
-	ID    string
-	Phase Phase
+	ID, Type string
+	Phase    Phase
 	// Protected keeps it from scale-in.
 	Protected bool
 	// Host is nil until hostd has registered.
@@ -63,8 +63,7 @@ func (f *Fleet) serving() []*Instance {
 // ToInspect returns the few instances whose Guests a decision can depend on.
 func (f *Fleet) ToInspect(sparePercent int) []*Instance {
 	some := f.where(func(i *Instance) bool { return i.terminating() && i.Host != nil && i.Host.Sandboxes == 0 })
-	needed := max(f.Min, f.hostsNeeded(f.hostSize(sandbox.Resources{}), sparePercent))
-	if victim := f.cheapest(); victim != nil && needed < len(f.serving()) {
+	if victim := f.cheapest(); victim != nil && max(f.Min, f.hostsNeeded(f.newest().Host.Capacity, sparePercent)) < len(f.serving()) {
 		some = append(some, victim)
 	}
 	return some
@@ -83,15 +82,13 @@ func (f *Fleet) cheapest() *Instance {
 	})
 }
 
-// hostSize is the capacity that the next host is expected to have: the newest one's.
-func (f *Fleet) hostSize(remembered sandbox.Resources) sandbox.Resources {
-	var newest time.Time
-	for _, i := range f.Instances {
-		if i.Host != nil && !i.Host.StartedAt.Before(newest) {
-			remembered, newest = i.Host.Capacity, i.Host.StartedAt
-		}
+// newest returns the instance whose host started last, which the next is expected to be like, or nil.
+func (f *Fleet) newest() *Instance {
+	registered := f.where(func(i *Instance) bool { return i.Host != nil })
+	if len(registered) == 0 {
+		return nil
 	}
-	return remembered
+	return slices.MaxFunc(registered, func(a, b *Instance) int { return a.Host.StartedAt.Compare(b.Host.StartedAt) })
 }
 
 // canEmpty says whether the other serving hosts can take all of one's sandboxes with their memory.

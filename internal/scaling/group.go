@@ -31,7 +31,8 @@ func (g group) describe(ctx context.Context) (*Fleet, error) {
 	fleet := &Fleet{Min: int(aws.ToInt32(found.MinSize)), Max: int(aws.ToInt32(found.MaxSize)), Desired: int(aws.ToInt32(found.DesiredCapacity))}
 	for _, each := range found.Instances {
 		fleet.Instances = append(fleet.Instances, &Instance{
-			ID: aws.ToString(each.InstanceId), Phase: phaseOf(each.LifecycleState), Protected: aws.ToBool(each.ProtectedFromScaleIn),
+			ID: aws.ToString(each.InstanceId), Type: aws.ToString(each.InstanceType),
+			Phase: phaseOf(each.LifecycleState), Protected: aws.ToBool(each.ProtectedFromScaleIn),
 		})
 	}
 	return fleet, nil

@@ -245,6 +245,9 @@ func TestAgainstMotosAutoScaling(t *testing.T) {
 	r.publish(sandbox.DefaultTag)
 	r.passAfter(policy.ScaleInAfter)
 	want(0)
+	if memory, err := store.ScalerMemories.Find(t.Context(), r.Control.Store, store.ScalerMemoryKey); err != nil || memory.InstanceType != "m5d.metal" {
+		t.Errorf("the scaler remembers %+v, %v", memory, err)
+	}
 	if calls := proxy.Calls(faults.Match{Service: faults.AutoScaling, Action: "SetDesiredCapacity"}); len(calls) != 1 || calls[0].Resource != *name {
 		t.Errorf("the proxy recorded %+v", calls)
 	}

@@ -30,6 +30,8 @@ var Shortages = &Kind[Shortage]{
 type ScalerMemory struct {
 	// HostSize is the newest host's capacity, kept for when there is none.
 	HostSize sandbox.Resources `json:"host_size"`
+	// InstanceType is that host's. A deployment compares the next type's CPU with it.
+	InstanceType string `json:"instance_type,omitempty"`
 	// Peaks say when each size of the fleet was last called for, the largest and oldest first.
 	Peaks []Peak `json:"peaks,omitempty"`
 	// Silent says since when each instance has been seen with no live host.

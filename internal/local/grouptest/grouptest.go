@@ -28,7 +28,6 @@ type State struct {
 	Min, Max, Desired int
 	// Instances holds each one's lifecycle state, by id.
 	Instances map[string]string
-	Tags      map[string]string
 	// Heartbeats counts those that were accepted.
 	Heartbeats int
 }
@@ -155,12 +154,10 @@ func (g *Group) describe(name string) ([]byte, error) {
 		ID             string `xml:"InstanceId"`
 		LifecycleState string
 	}
-	type tag struct{ Key, Value string }
 	type group struct {
 		AutoScalingGroupName              string
 		MinSize, MaxSize, DesiredCapacity int
 		Instances                         []instance `xml:"Instances>member"`
-		Tags                              []tag      `xml:"Tags>member"`
 	}
 	var reply struct {
 		XMLName xml.Name `xml:"AutoScalingGroups"`
@@ -170,9 +167,6 @@ func (g *Group) describe(name string) ([]byte, error) {
 		found := group{AutoScalingGroupName: name, MinSize: s.Min, MaxSize: s.Max, DesiredCapacity: s.Desired}
 		for _, id := range slices.Sorted(maps.Keys(s.Instances)) {
 			found.Instances = append(found.Instances, instance{id, s.Instances[id]})
-		}
-		for key, value := range s.Tags {
-			found.Tags = append(found.Tags, tag{key, value})
 		}
 		reply.Groups = []group{found}
 	}
