@@ -1,0 +1,77 @@
+// Package preflight checks a deployment's settings against the account, before anything changes.
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
+	"github.com/aws/aws-sdk-go-v2/service/servicequotas/types"
+
+	"sandbar/cdk/config"
+)
+
+// The quota "Running On-Demand Standard instances", in vCPUs.
+const quotaService, quotaCode = "ec2", "L-1216C47A"
+
+// Check returns every reason not to deploy, and tells out what the deployment
+// will cost while idle. It only reads. force lets a change of instance type
+// strand memory snapshots, and overrides nothing else.
+func Check(ctx context.Context, cloud aws.Config, set config.Settings, force bool, out io.Writer) error {
+	if names := set.Placeholders(); len(names) > 0 {
+		return fmt.Errorf("cdk.json still has its placeholders: set %s under context.%s (see docs/deploy.md)", strings.Join(names, ", "), config.ContextKey)
+	}
+	cloud.Region = set.Region
+	return errors.Join(printIdleCost(set, out), checkQuota(ctx, cloud, set, out), checkSnapshots(ctx, cloud, set, force, out))
+}
+
+// checkQuota cannot know what the account's other instances take of the quota.
+func checkQuota(ctx context.Context, cloud aws.Config, set config.Settings, out io.Writer) error {
+	quota, err := readQuota(ctx, cloud)
+	if err != nil {
+		return fmt.Errorf("read the vCPU quota %s in %s: %w", quotaCode, set.Region, err)
+	}
+	each := set.Instance().VCPU
+	// Even a floor of zero needs a host, and a replacement starts before the old host goes.
+	least, ample := max(set.Hosts.Min, 1)*each, (set.Hosts.Max+1)*each
+	raise := fmt.Sprintf("aws service-quotas request-service-quota-increase --region %s --service-code %s --quota-code %s --desired-value %d",
+		set.Region, quotaService, quotaCode, ample)
+	switch {
+	case quota < least:
+		return fmt.Errorf("the account may run %d on-demand vCPUs in %s, and %d %s need %d; choose a smaller hosts.instanceType, or ask for more:\n  %s",
+			quota, set.Region, least/each, set.Hosts.InstanceType, least, raise)
+	case quota < ample:
+		_, err = fmt.Fprintf(out, "Warning: the quota of %d vCPUs allows %d hosts; hosts.max and one replacement take %d. To ask for more:\n  %s\n",
+			quota, quota/each, ample, raise)
+	default:
+		_, err = fmt.Fprintf(out, "The quota of %d vCPUs, which the account's other instances share, covers hosts.max and one replacement (%d).\n", quota, ample)
+	}
+	return err
+}
+
+func readQuota(ctx context.Context, cloud aws.Config) (int, error) {
+	api, service, code := servicequotas.NewFromConfig(cloud), aws.String(quotaService), aws.String(quotaCode)
+	applied, err := api.GetServiceQuota(ctx, &servicequotas.GetServiceQuotaInput{ServiceCode: service, QuotaCode: code})
+	if err == nil {
+		return valueOf(applied.Quota)
+	}
+	if _, neverSet := errors.AsType[*types.NoSuchResourceException](err); !neverSet {
+		return 0, err
+	}
+	standard, err := api.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: service, QuotaCode: code})
+	if err != nil {
+		return 0, err
+	}
+	return valueOf(standard.Quota)
+}
+
+func valueOf(quota *types.ServiceQuota) (int, error) {
+	if quota == nil || quota.Value == nil {
+		return 0, errors.New("the answer holds no value")
+	}
+	return int(*quota.Value), nil
+}
