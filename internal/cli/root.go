@@ -38,6 +38,7 @@ func NewRoot() *cobra.Command {
 	section("Lifecycle", append(lifecycleCommands(), newFork(), newSnapshot())...)
 	section("Your organization", newLogin(), newLogout(), newTemplate(), newUsage(), newAudit(false))
 	root.AddCommand(newAdmin())
+	root.AddCommand(newBench())
 	return root
 }
 

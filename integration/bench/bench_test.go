@@ -1,0 +1,44 @@
+//go:build slow
+
+// Package bench measures a local stack beside the bare VMM. `make bench` runs it.
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+
+	"sandbar/integration/harness"
+	"sandbar/internal/bench"
+	"sandbar/internal/client"
+)
+
+var (
+	options bench.Options
+	hosts   = flag.Int("hosts", 2, "the stack's hosts")
+)
+
+func TestMain(m *testing.M) {
+	options.Bind(flag.CommandLine)
+	harness.Main(m)
+}
+
+func BenchmarkRows(b *testing.B) {
+	stack := harness.Start(b, harness.Options{Hosts: *hosts, NoFaults: true, Env: []string{
+		// Idle guests use little of what they reserve.
+		"SANDBAR_HOST_VCPU=256", "SANDBAR_HOST_MEMORY_MIB=262144",
+		"SANDBAR_QUEUE_POLL=20s", "SANDBAR_RING_AGAIN=30s",
+	}})
+	connect := func(key string) *client.Client {
+		c, err := client.New(client.Config{URL: stack.URL, DataURL: stack.DataURL, APIKey: key})
+		if err != nil {
+			b.Fatal(err)
+		}
+		return c
+	}
+	cfg := bench.Config{Options: options, Client: connect(stack.Key), Admin: connect(stack.Admin.Key), Lab: newLab(b, stack)}
+	fmt.Println(bench.Header)
+	if err := bench.Run(b.Context(), cfg, func(result bench.Result) { fmt.Println(result) }); err != nil {
+		b.Fatal(err)
+	}
+}

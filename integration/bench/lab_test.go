@@ -1,0 +1,175 @@
+//go:build slow
+
+package bench
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"golang.org/x/sync/errgroup"
+
+	"sandbar/integration/harness"
+	"sandbar/internal/bench"
+	"sandbar/internal/hostsetup"
+	"sandbar/internal/local/emulator"
+	"sandbar/internal/local/faults"
+	"sandbar/internal/network"
+	"sandbar/internal/sandbox"
+	"sandbar/internal/settings"
+	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/cache"
+	"sandbar/internal/vmm"
+)
+
+// lab implements bench.Lab for a stack on this machine.
+type lab struct {
+	t      testing.TB
+	stack  *harness.Stack
+	driver vmm.Driver
+	cache  *cache.Cache
+	dir    string
+	// starts lets as many VMs start at once as is fastest.
+	starts chan struct{}
+}
+
+func newLab(t testing.TB, stack *harness.Stack) *lab {
+	l := &lab{t: t, stack: stack, dir: t.TempDir(), starts: make(chan struct{}, 1024)}
+	var err error
+	l.driver, err = hostsetup.Driver(settings.Host{
+		VMM: cmp.Or(os.Getenv("SANDBAR_VMM"), "auto"), AllowEmulation: true, FirecrackerDir: os.Getenv("SANDBAR_FIRECRACKER_DIR"),
+	})
+	if err == nil {
+		l.cache, err = cache.Open(filepath.Join(l.dir, "cache"), snapshot.New(stack.AWS(), stack.Name), 0)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	info := l.driver.Info()
+	if info.Emulated || os.Getenv("SANDBAR_TEST_SLOWDOWN") != "" {
+		l.starts = make(chan struct{}, runtime.NumCPU())
+	}
+	fmt.Printf("%s %s, %d cores, %d hosts\n", info.Name, info.Version, runtime.NumCPU(), stack.Hosts)
+	return l
+}
+
+// hostedVM is what the lab reads of a host's state file.
+type hostedVM struct {
+	Sandbox, Parent string
+	Image           sandbox.Image
+	Spec            vmm.Spec
+}
+
+func (l *lab) find(id string) (hostedVM, error) {
+	paths, err := filepath.Glob(filepath.Join(l.stack.Dir, "hosts", "*", "vms", "*", "state.json"))
+	for _, path := range paths {
+		var vm hostedVM
+		if encoded, _ := os.ReadFile(path); json.Unmarshal(encoded, &vm) == nil && vm.Sandbox == id {
+			return vm, nil
+		}
+	}
+	return hostedVM{}, errors.Join(fmt.Errorf("no host has a VM of %s", id), err)
+}
+
+func (l *lab) Agent(id string) (bench.Guest, error) {
+	vm, err := l.find(id)
+	if err != nil {
+		return nil, err
+	}
+	namespace, err := network.Open(vm.Spec.NetNS)
+	if err != nil {
+		return nil, err
+	}
+	return newAgent(namespace), nil
+}
+
+func (l *lab) Origin(ctx context.Context, id string) (bench.Snapshot, error) {
+	vm, err := l.find(id)
+	if err != nil {
+		return nil, err
+	}
+	files, err := l.cache.Snapshot(ctx, vm.Parent)
+	if err != nil {
+		return nil, err
+	}
+	return &bareSnapshot{
+		lab: l, like: vm, image: vmm.Image{State: files.State, Memory: files.Memory}, disk: files.Disk,
+		close: func() error { files.Release(); return nil },
+	}, nil
+}
+
+func (l *lab) ForgetSnapshots() error {
+	entries, err := filepath.Glob(filepath.Join(l.stack.Dir, "hosts", "*", "cache", "*", "*+"+string(snapshot.KindManifest)+"+*"))
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(entry))
+	}
+	return err
+}
+
+func (l *lab) hostCalls(action string, from, to time.Time) []faults.Call {
+	return slices.DeleteFunc(l.stack.Faults.Calls(faults.Match{Service: faults.S3, Action: action, Component: "hostd-*"}),
+		func(call faults.Call) bool { return call.Start.Before(from) || call.Start.After(to) })
+}
+
+// downloadsAtOnce is a host's own number.
+const downloadsAtOnce = 16
+
+func (l *lab) DownloadAgain(from, to time.Time) (func(context.Context) error, error) {
+	calls := slices.DeleteFunc(l.hostCalls("GetObject", from, to), func(call faults.Call) bool { return call.ResponseBytes == 0 })
+	if len(calls) == 0 {
+		return nil, errors.New("the host downloaded nothing, so it was not cold")
+	}
+	// The hosts' way to S3 leads through the fault proxy too.
+	bucket := s3.NewFromConfig(emulator.Config(l.stack.Faults.URL, "bare"), func(o *s3.Options) {
+		o.UsePathStyle, o.HTTPClient = true, keptAlive
+	})
+	return func(ctx context.Context) error {
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(downloadsAtOnce)
+		for _, call := range calls {
+			group.Go(func() error {
+				name, key, _ := strings.Cut(call.Resource, "/")
+				object, err := bucket.GetObject(ctx, &s3.GetObjectInput{Bucket: &name, Key: &key, Range: new(fmt.Sprint("bytes=0-", call.ResponseBytes-1))})
+				if err != nil {
+					return err
+				}
+				defer object.Body.Close()
+				_, err = io.Copy(io.Discard, object.Body)
+				return err
+			})
+		}
+		return group.Wait()
+	}, nil
+}
+
+var keptAlive = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: downloadsAtOnce}}
+
+func (l *lab) SnapshotsSaved(after time.Time) int {
+	return len(slices.DeleteFunc(l.hostCalls("PutObject", after, time.Now()), func(call faults.Call) bool {
+		return !strings.Contains(call.Resource, "/"+string(snapshot.KindManifest)+"/")
+	}))
+}
+
+func (l *lab) DelayAWS() (undo func()) {
+	var removals []func()
+	for service, ms := range map[string]time.Duration{faults.DynamoDB: 5, faults.SQS: 20, faults.S3: 30} {
+		removals = append(removals, l.stack.Faults.Add(faults.Rule{Match: faults.Match{Service: service}, Fault: faults.Delay(ms * time.Millisecond)}))
+	}
+	return func() {
+		for _, remove := range removals {
+			remove()
+		}
+	}
+}
