@@ -114,6 +114,10 @@ func newHost(ctx context.Context, set settings.Host, cloud aws.Config, url strin
 	if err != nil {
 		return nil, err
 	}
+	kept, err := hostsetup.KeptDrivers(set.FirecrackerKept, driver)
+	if err != nil {
+		return nil, err
+	}
 	table, objects := store.New(cloud, set.Table), snapshot.New(cloud, set.Bucket)
 	files, err := cache.Open(filepath.Join(set.Dir, "cache"), objects, set.CacheMiB<<20)
 	if err != nil {
@@ -124,7 +128,7 @@ func newHost(ctx context.Context, set settings.Host, cloud aws.Config, url strin
 		Open: set.EgressOpen, Deny: set.EgressDeny, Resolver: set.EgressResolver, Secrets: vault, Authority: vault,
 	})
 	return host.New(ctx, host.Config{
-		Settings: set, URL: url, Driver: driver, Store: table, Queue: queue.New(cloud), Cache: files, Proxy: proxy,
+		Settings: set, URL: url, Driver: driver, Kept: kept, Store: table, Queue: queue.New(cloud), Cache: files, Proxy: proxy,
 		Builder: &build.Builder{
 			Table: table, Objects: objects, Cache: files, Dir: filepath.Join(set.Dir, "builds"), Dial: proxy.DialPublic, AWS: cloud,
 		},

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,13 +12,12 @@ import (
 	"sandbar/internal/vmm/firecracker"
 )
 
-const firecrackerInstallTimeout = 10 * time.Minute
-
 func init() { platformCommands = append(platformCommands, newHostSetupCommand()) }
 
 func newHostSetupCommand() *cobra.Command {
 	var (
 		volume      hostsetup.Volume
+		devices     []string
 		installOnly bool
 	)
 	cmd := &cobra.Command{
@@ -28,8 +26,9 @@ func newHostSetupCommand() *cobra.Command {
 		Long: `Prepare this machine to run sandboxes on Firecracker. It needs root.
 
 It loads kernel modules, enables cgroup v2 controllers, turns swap and KSM off,
-mounts --device, and installs Firecracker ` + hostsetup.FirecrackerVersion + ` unless SANDBAR_FIRECRACKER_DIR
-names a folder that holds it. Run it after every boot; repeating it is harmless.`,
+mounts --device, and installs Firecracker ` + hostsetup.FirecrackerVersion + ` and every version pinned before it,
+unless SANDBAR_FIRECRACKER_DIR names a folder that holds one.
+Run it after every boot; repeating it is harmless.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
@@ -38,8 +37,8 @@ names a folder that holds it. Run it after every boot; repeating it is harmless.
 					return err
 				}
 			}
-			if volume.Device != "" {
-				if err := volume.Mount(ctx); err != nil {
+			if len(devices) > 0 {
+				if err := hostsetup.MountDevices(ctx, devices, volume); err != nil {
 					return err
 				}
 			}
@@ -52,7 +51,7 @@ names a folder that holds it. Run it after every boot; repeating it is harmless.
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&volume.Device, "device", "", "block device to mount at --dir; formatted as XFS only if it is blank")
+	flags.StringArrayVar(&devices, "device", nil, "block device to mount at --dir; formatted as XFS only if it is blank; repeat it to stripe several")
 	flags.StringVar(&volume.Dir, "dir", cmp.Or(os.Getenv("SANDBAR_HOST_DIR"), defaultHostDir), "where to mount --device")
 	flags.BoolVar(&volume.New, "new-device", false, "--device has never been written, though it may read as noise, as encrypted EBS does")
 	flags.BoolVar(&installOnly, "install-only", false, "install Firecracker and change nothing else")
@@ -64,15 +63,8 @@ func ensureFirecracker(ctx context.Context) (firecracker.Release, error) {
 	if dir := os.Getenv("SANDBAR_FIRECRACKER_DIR"); dir != "" {
 		return firecracker.Inspect(dir)
 	}
-	archive, err := hostsetup.PinnedArchive()
-	if err != nil {
+	if err := hostsetup.InstallPinned(ctx, hostsetup.InstallRoot); err != nil {
 		return firecracker.Release{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, firecrackerInstallTimeout)
-	defer cancel()
-	dir, err := hostsetup.Install(ctx, hostsetup.InstallRoot, archive)
-	if err != nil {
-		return firecracker.Release{}, err
-	}
-	return firecracker.Inspect(dir)
+	return firecracker.Inspect(hostsetup.FirecrackerDir(""))
 }

@@ -15,14 +15,14 @@ const movesAtOnce = 4
 func (h *Host) evictSome(fleet *store.Fleet) {
 	_, mode := h.health.standing()
 	var staying []*resident
-	var moving []sandbox.Shape
+	var moving []*machine
 	for _, r := range h.allResidents() {
 		switch m := r.published.Load(); {
 		case mode == "":
 			r.evict.Store(false)
 		case m == nil:
 		case r.evict.Load():
-			moving = append(moving, m.Shape)
+			moving = append(moving, m)
 		default:
 			staying = append(staying, r)
 		}
@@ -32,32 +32,34 @@ func (h *Host) evictSome(fleet *store.Fleet) {
 		if len(moving) >= movesAtOnce {
 			return
 		}
-		if m != nil && (mode == sandbox.DrainForced || h.othersFit(fleet, append(moving, m.Shape))) {
-			moving = append(moving, m.Shape)
+		if m != nil && (mode == sandbox.DrainForced || h.othersFit(fleet, append(moving, m))) {
+			moving = append(moving, m)
 			r.evict.Store(true)
 			nudge(r.bell)
 		}
 	}
 }
 
-// othersFit says whether the open hosts that can restore this one's snapshots have room for all shapes.
-func (h *Host) othersFit(fleet *store.Fleet, shapes []sandbox.Shape) bool {
+// othersFit says whether the open hosts have room for all these VMs, and can restore them.
+func (h *Host) othersFit(fleet *store.Fleet, machines []*machine) bool {
 	hosts, err := fleet.Hosts(h.life, healthInterval)
 	if err != nil {
 		return false
 	}
 	var others []sandbox.Host
 	for _, other := range hosts {
-		if other.Open(time.Now()) && slices.Contains(other.Compat, h.compat) {
+		if other.Open(time.Now()) {
 			others = append(others, *other)
 		}
 	}
-	for _, shape := range shapes {
-		i := slices.IndexFunc(others, func(other sandbox.Host) bool { return other.Reserved.Plus(shape).Within(other.Capacity) })
+	for _, m := range machines {
+		i := slices.IndexFunc(others, func(other sandbox.Host) bool {
+			return slices.Contains(other.Compat, m.Compat) && other.Reserved.Plus(m.Shape).Within(other.Capacity)
+		})
 		if i < 0 {
 			return false
 		}
-		others[i].Reserved = others[i].Reserved.Plus(shape)
+		others[i].Reserved = others[i].Reserved.Plus(m.Shape)
 	}
 	return true
 }

@@ -40,6 +40,9 @@ type Config struct {
 	Cache   *cache.Cache
 	Proxy   *egress.Service
 	Builder *build.Builder
+	// Kept are other versions of Driver's VMM, which only restore their own
+	// snapshots. Driver attaches to and destroys the VMs of any version.
+	Kept []vmm.Driver
 }
 
 // Host implements access.Host.
@@ -72,7 +75,7 @@ type Host struct {
 func New(ctx context.Context, cfg Config) (*Host, error) {
 	info := cfg.Driver.Info()
 	h := &Host{
-		Config: cfg, life: ctx, compat: sandbox.Compat{VMM: info.Name, Version: info.Version, CPU: info.CPU},
+		Config: cfg, life: ctx, compat: compatOf(cfg.Driver),
 		residents: map[string]*resident{},
 	}
 	h.lease.stale = make(chan struct{}, 1)

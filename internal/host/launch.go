@@ -24,7 +24,11 @@ func (r *resident) launch(ctx context.Context, work sandbox.Work) (sandbox.Resul
 
 func (r *resident) newMachine(ctx context.Context, work sandbox.Work) (m *machine, err error) {
 	h, record := r.host, r.record
-	if !h.takesVMs(record.Shape) || work == sandbox.WorkRestore && record.Saved != nil && *record.Saved.Memory != h.compat {
+	driver := h.Driver
+	if work == sandbox.WorkRestore && record.Saved != nil {
+		driver = h.driverFor(*record.Saved.Memory)
+	}
+	if driver == nil || !h.takesVMs(record.Shape) {
 		return nil, errNoRoom
 	}
 	seat := h.room.admit(record.Shape, false)
@@ -35,7 +39,7 @@ func (r *resident) newMachine(ctx context.Context, work sandbox.Work) (m *machin
 		m, err = r.fromTemplate(ctx)
 	} else {
 		h.pools.makeRoom()
-		m, err = r.startAs(ctx, origin{record.Image, record.Shape, record.Saved.Manifest, work == sandbox.WorkBoot})
+		m, err = r.startAs(ctx, origin{record.Image, record.Shape, record.Saved.Manifest, work == sandbox.WorkBoot, driver})
 	}
 	if err != nil {
 		seat.free()

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,13 +69,15 @@ type origin struct {
 	manifest string
 	// cold boots from the manifest's disk alone.
 	cold bool
+	// driver is the version that took the manifest's memory; nil is the host's own.
+	driver vmm.Driver
 }
 
 // startMachine returns a running VM. A booted one's agent answers; a restored
 // one's has not been asked yet.
 func (h *Host) startMachine(ctx context.Context, from origin) (_ *machine, err error) {
-	m := h.machineAt(sandbox.NewID(""))
-	m.Image, m.Shape, m.Parent, m.Compat = from.image, from.shape, from.manifest, h.compat
+	m, driver := h.machineAt(sandbox.NewID("")), cmp.Or(from.driver, h.Driver)
+	m.Image, m.Shape, m.Parent, m.Compat = from.image, from.shape, from.manifest, compatOf(driver)
 	m.Spec.VCPU, m.Spec.MemoryMiB = from.shape.VCPU, from.shape.MemoryMiB
 	defer func() {
 		if err != nil {
@@ -93,9 +96,9 @@ func (h *Host) startMachine(ctx context.Context, from origin) (_ *machine, err e
 		return nil, ctx.Err()
 	}
 	if from.cold {
-		m.vm, err = h.Driver.Boot(ctx, m.Spec)
+		m.vm, err = driver.Boot(ctx, m.Spec)
 	} else {
-		m.vm, err = h.Driver.Restore(ctx, m.Spec, memory)
+		m.vm, err = driver.Restore(ctx, m.Spec, memory)
 		m.restored, m.baseline = true, from.manifest
 	}
 	if err != nil {

@@ -15,17 +15,16 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"runtime"
 	"slices"
+	"time"
 )
 
 const (
-	// FirecrackerVersion is the pinned release.
-	FirecrackerVersion = "1.18.0"
 	// InstallRoot holds a directory for each installed version.
 	InstallRoot = "/opt/sandbar/firecracker"
 
 	maxArchiveBytes = 128 << 20
+	downloadTimeout = 10 * time.Minute
 )
 
 // Archive is a Firecracker release as it is published.
@@ -34,21 +33,6 @@ type Archive struct {
 	Arch    string // as "uname -m" prints it
 	URL     string
 	SHA256  string
-}
-
-// PinnedArchive returns the pinned release for this machine's architecture.
-func PinnedArchive() (Archive, error) {
-	archive, ok := map[string]Archive{
-		"amd64": {Arch: "x86_64", SHA256: "1ac8eec866dd5eea14efecf6323e22b23eea24054545338a5b34bc5bca6623cd"},
-		"arm64": {Arch: "aarch64", SHA256: "2a6130ff0338901ff9d7fbd73ce046c6b1c6123889dc84a34d678aa53bd0c0c2"},
-	}[runtime.GOARCH]
-	if !ok {
-		return Archive{}, fmt.Errorf("there is no Firecracker release for %s", runtime.GOARCH)
-	}
-	archive.Version = FirecrackerVersion
-	archive.URL = fmt.Sprintf("https://github.com/firecracker-microvm/firecracker/releases/download/v%s/firecracker-v%[1]s-%s.tgz",
-		archive.Version, archive.Arch)
-	return archive, nil
 }
 
 // Install puts the archive's firecracker and jailer in root/<version>, unless
@@ -92,6 +76,8 @@ func install(ctx context.Context, dir string, archive Archive) error {
 }
 
 func download(ctx context.Context, url string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
+	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err

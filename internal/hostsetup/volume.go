@@ -80,12 +80,11 @@ func (v Volume) mount(ctx context.Context) error {
 }
 
 func (v Volume) format(ctx context.Context) error {
-	const nothingFound = 2
-	out, err := run(ctx, "blkid", "--probe", "--output", "export", v.Device)
-	if exit := new(exec.ExitError); err != nil && (!errors.As(err, &exit) || exit.ExitCode() != nothingFound) {
-		return fmt.Errorf("look for data on the device: %w", err)
+	tags, err := signatures(ctx, v.Device)
+	if err != nil {
+		return err
 	}
-	if tags := strings.Fields(out); len(tags) > 0 {
+	if len(tags) > 0 {
 		if slices.Contains(tags, "TYPE=xfs") && slices.Contains(tags, "LABEL="+volumeLabel) {
 			return nil
 		}
@@ -99,6 +98,16 @@ func (v Volume) format(ctx context.Context) error {
 	// Without -f, mkfs.xfs makes its own check for signatures.
 	_, err = run(ctx, "mkfs.xfs", "-q", "-L", volumeLabel, "-b", "size=4096", "-m", "reflink=1", v.Device)
 	return err
+}
+
+// signatures returns what blkid finds on a device, as "NAME=value".
+func signatures(ctx context.Context, device string) ([]string, error) {
+	const nothingFound = 2
+	out, err := run(ctx, "blkid", "--probe", "--output", "export", device)
+	if exit := new(exec.ExitError); err != nil && (!errors.As(err, &exit) || exit.ExitCode() != nothingFound) {
+		return nil, fmt.Errorf("look for data on %s: %w", device, err)
+	}
+	return strings.Fields(out), nil
 }
 
 func checkBlank(path string) error {

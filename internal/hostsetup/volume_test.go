@@ -115,3 +115,18 @@ func head(t *testing.T, path string) []byte {
 	must(t, err)
 	return content
 }
+
+func TestStripeSparesData(t *testing.T) {
+	blank, notes, formatted := newVolume(t, ""), newVolume(t, "someone's notes"), newVolume(t, "")
+	command(t, "mkfs.ext4", "-q", formatted.Device)
+	formatted.New = true
+	for _, used := range []hostsetup.Volume{notes, formatted} {
+		before := head(t, used.Device)
+		if err := hostsetup.MountDevices(t.Context(), []string{blank.Device, used.Device}, used); !errors.Is(err, hostsetup.ErrHoldsData) {
+			t.Errorf("MountDevices = %v, want ErrHoldsData", err)
+		}
+		if !bytes.Equal(before, head(t, used.Device)) {
+			t.Error("the device was written")
+		}
+	}
+}

@@ -60,6 +60,8 @@ type Host struct {
 	VMM            string `env:"SANDBAR_VMM" envDefault:"firecracker"`
 	AllowEmulation bool   `env:"SANDBAR_ALLOW_EMULATION"`
 	FirecrackerDir string `env:"SANDBAR_FIRECRACKER_DIR"`
+	// FirecrackerKept has a folder for each other version whose snapshots are restored.
+	FirecrackerKept string `env:"SANDBAR_FIRECRACKER_KEPT" envDefault:"/opt/sandbar/firecracker"`
 
 	// VCPU and MemoryMiB are what sandboxes may reserve in all. Zero takes the
 	// machine's, multiplied by the overcommit.
