@@ -61,6 +61,8 @@ type Builtins struct {
 	// Guestd is the path of the agent that they boot.
 	Guestd   string
 	Progress io.Writer
+
+	turn *Turn // set while publishing for a fleet
 }
 
 // Announce makes a template exist with no release, so that a create is told to try again.
@@ -191,6 +193,11 @@ func (p Builtins) upload(ctx context.Context, built image.Bootable) (sandbox.Rel
 func (p Builtins) record(ctx context.Context, release sandbox.Release) error {
 	name, digest := release.Template, release.Image.Digest
 	return p.Table.Update(ctx, func(tx *store.Tx) error {
+		if p.turn != nil {
+			if err := p.turn.hold(ctx, tx, false); err != nil {
+				return err
+			}
+		}
 		existing, err := store.Releases.Find(ctx, tx, store.ReleaseKey(sandbox.BuiltinOrg, name, digest))
 		if err != nil {
 			return err

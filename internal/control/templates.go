@@ -11,6 +11,7 @@ import (
 
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
+	"sandbar/templates"
 )
 
 type reference struct {
@@ -99,6 +100,9 @@ func (s *Service) Resolve(ctx context.Context, org, text string) (*sandbox.Templ
 		return nil, nil, err
 	}
 	template, err := s.Template(ctx, org, ref.name)
+	if sandbox.CodeOf(err) == sandbox.CodeNotFound {
+		err = cmp.Or(s.awaitsFirstHost(ctx, ref.name), err)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -111,11 +115,28 @@ func (s *Service) Resolve(ctx context.Context, org, text string) (*sandbox.Templ
 	return template, release, err
 }
 
+// awaitsFirstHost returns an error if name is a built-in template that no host
+// has yet had the chance to announce.
+func (s *Service) awaitsFirstHost(ctx context.Context, name string) error {
+	if _, err := templates.Recipes.ReadDir(name); err != nil {
+		return nil
+	}
+	base, err := store.Templates.Find(ctx, s.Store, store.TemplateKey(sandbox.BuiltinOrg, sandbox.BaseTemplate))
+	if err == nil && base == nil {
+		return beingPrepared(name)
+	}
+	return err
+}
+
+func beingPrepared(name string) error {
+	return sandbox.Errorf(sandbox.CodeUnavailable,
+		"the built-in template %s is still being prepared, which takes a few minutes after the first start; try again", name)
+}
+
 func (s *Service) releaseByTag(ctx context.Context, template *sandbox.Template, tag string) (*sandbox.Release, error) {
 	digest, ok := template.Tags[tag]
 	if !ok && tag == sandbox.DefaultTag && template.Org == sandbox.BuiltinOrg {
-		return nil, sandbox.Errorf(sandbox.CodeUnavailable,
-			"the built-in template %s is still being prepared, which takes a few minutes after the first start; try again", template.Name)
+		return nil, beingPrepared(template.Name)
 	}
 	if !ok {
 		return nil, sandbox.Errorf(sandbox.CodeFailedPrecondition, "template %s has no tag %q", template.Name, tag)

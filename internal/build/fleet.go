@@ -1,0 +1,108 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"sandbar/internal/store"
+)
+
+var (
+	errNotNeeded = errors.New("the built-in templates are published, or a later deployment has replaced this one")
+	errNotOurs   = errors.New("another host is publishing the built-in templates")
+)
+
+// Turn is one host's claim to publish for the fleet.
+type Turn struct {
+	// Deployed orders releases. An older release that is deployed again is the later one.
+	Deployed time.Time
+	Host     string
+	// Lease is how long the others wait for a host that has gone silent.
+	Lease time.Duration
+}
+
+// PublishForFleet is PublishBuiltins for every host to call. One does the work
+// while the others wait, ready to take over. It changes nothing once a later
+// deployment has had its turn.
+func (p Builtins) PublishForFleet(ctx context.Context, turn Turn) error {
+	names, err := SelectedBuiltins()
+	if err != nil {
+		return err
+	}
+	for {
+		err := p.takeTurn(ctx, turn, names)
+		if errors.Is(err, errNotNeeded) {
+			return nil
+		}
+		if !errors.Is(err, errNotOurs) {
+			return err
+		}
+		select {
+		case <-time.After(turn.Lease / 6):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (p Builtins) takeTurn(ctx context.Context, turn Turn, names []string) error {
+	hold := func(ctx context.Context, done bool) error {
+		return p.Table.Update(ctx, func(tx *store.Tx) error { return turn.hold(ctx, tx, done) })
+	}
+	if err := hold(ctx, false); err != nil {
+		return err
+	}
+	work, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		for tick := time.Tick(turn.Lease / 3); work.Err() == nil; {
+			select {
+			case <-work.Done():
+			case <-tick:
+				// Any other failure is harmless: the write that counts checks the turn itself.
+				if err := hold(work, false); errors.Is(err, errNotOurs) || errors.Is(err, errNotNeeded) {
+					stop(err)
+				}
+			}
+		}
+	})
+	p.turn = &turn
+	err := p.publishAll(work, names)
+	lost := context.Cause(work)
+	stop(nil)
+	renewer.Wait()
+	// A failure may be this host's own, so the turn lapses at once.
+	turn.Lease = 0
+	return errors.Join(err, lost, hold(ctx, err == nil))
+}
+
+func (p Builtins) publishAll(ctx context.Context, names []string) error {
+	for _, step := range []func(context.Context, string) error{p.Announce, p.publish} {
+		for _, name := range names {
+			if err := step(ctx, name); err != nil {
+				return fmt.Errorf("publish the template %s: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// hold makes tx take or renew the turn.
+func (t Turn) hold(ctx context.Context, tx *store.Tx, done bool) error {
+	last, err := store.Publications.Find(ctx, tx, store.PublicationKey)
+	switch {
+	case err != nil:
+		return err
+	case last == nil || last.Deployed.Before(t.Deployed):
+	case last.Done || last.Deployed.After(t.Deployed):
+		return errNotNeeded
+	case last.Host != t.Host && tx.Now.Before(last.Until):
+		return errNotOurs
+	}
+	store.Publications.Put(tx, &store.Publication{Deployed: t.Deployed, Host: t.Host, Until: tx.Now.Add(t.Lease), Done: done})
+	return nil
+}
