@@ -32,7 +32,7 @@ build: build-local build-lambdas
 .PHONY: build-local
 build-local:
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/sandbar
-	GOOS=linux go build -o bin/ ./hostd ./cmd/guestd
+	GOOS=linux go build -o bin/ ./hostd ./cmd/guestd ./cmd/hostboot
 
 build-lambdas:
 	for name in $(LAMBDAS); do \

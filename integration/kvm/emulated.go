@@ -22,12 +22,15 @@ import (
 const scratchBytes = 256 << 30 // sparse
 
 // runEmulated boots the guests' own kernel as a host, with this program as its init.
-func runEmulated(ctx context.Context, j job, memoryMiB int) (status int, err error) {
+func runEmulated(ctx context.Context, j job, o options) (status int, err error) {
 	kernel, initramfs, err := buildImages(ctx, &j)
 	if err != nil {
 		return 0, err
 	}
 	if j.Dir, err = os.Getwd(); err != nil {
+		return 0, err
+	}
+	if err := errors.Join(os.Setenv("TMPDIR", scratchTemp), os.Setenv("SANDBAR_TEST_SLOWDOWN", strconv.Itoa(o.slowdown))); err != nil {
 		return 0, err
 	}
 	j.Env = os.Environ()
@@ -42,7 +45,7 @@ func runEmulated(ctx context.Context, j job, memoryMiB int) (status int, err err
 	}
 	defer log.Close()
 
-	m := machine{kernel: kernel, initramfs: initramfs, memoryMiB: memoryMiB, work: work, log: log}
+	m := machine{kernel: kernel, initramfs: initramfs, memoryMiB: o.memoryMiB, work: work, log: log}
 	status, err = m.run(ctx, j)
 	if err != nil && ctx.Err() == nil {
 		said, _ := process.ReadLog(log.Name()) // err matters more
@@ -78,8 +81,8 @@ type machine struct {
 }
 
 func (m machine) run(ctx context.Context, j job) (status int, err error) {
-	scratch := filepath.Join(m.work, "scratch")
-	if err := errors.Join(os.WriteFile(scratch, nil, 0o600), os.Truncate(scratch, scratchBytes)); err != nil {
+	disks, err := m.makeDisks(j)
+	if err != nil {
 		return 0, err
 	}
 	stopFiles, err := m.serveFiles(ctx)
@@ -94,7 +97,7 @@ func (m machine) run(ctx context.Context, j job) (status int, err error) {
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "port"), os.NewFile(uintptr(pair[1]), "port")
 	defer ours.Close()
-	stopQEMU, err := m.start(ctx, theirs, "qemu-system-x86_64",
+	stopQEMU, err := m.start(ctx, theirs, "qemu-system-x86_64", append([]string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-nic", "none",
 		// QEMU emulates only AMD's virtualization, and with more than one CPU the kernel panics as it patches itself.
 		"-machine", "q35,memory-backend=ram", "-accel", "tcg,tb-size=1024", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "1",
@@ -102,16 +105,30 @@ func (m machine) run(ctx context.Context, j job) (status int, err error) {
 		"-kernel", m.kernel.Image.Path, "-initrd", m.initramfs.Path,
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0",
 		"-serial", "stdio",
-		"-drive", "if=virtio,format=raw,readonly=on,file.locking=off,file="+m.kernel.Modules.Path,
-		"-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+scratch,
-		"-chardev", "socket,id=files,path="+m.filesSocket(), "-device", "vhost-user-fs-pci,chardev=files,tag="+hostFilesTag,
+		"-drive", "if=virtio,format=raw,readonly=on,file.locking=off,file=" + m.kernel.Modules.Path,
+		"-chardev", "socket,id=files,path=" + m.filesSocket(), "-device", "vhost-user-fs-pci,chardev=files,tag=" + hostFilesTag,
 		"-chardev", "socket,id=port,fd=3", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=port,nr=1",
-		"-device", "virtio-rng-pci")
+		"-device", "virtio-rng-pci",
+	}, disks...)...)
 	if err != nil {
 		return 0, fmt.Errorf("%w (its package is qemu-system-x86)", err)
 	}
 	defer stopQEMU()
 	return relay(ours, j, os.Stdout, os.Stderr)
+}
+
+// makeDisks returns QEMU's arguments for the scratch disk, and for a bare machine's blank ones.
+func (m machine) makeDisks(j job) (args []string, err error) {
+	devices := []string{scratchDevice}
+	if j.Bare {
+		devices = append(devices, blankDevices...)
+	}
+	for _, device := range devices {
+		path := filepath.Join(m.work, filepath.Base(device))
+		err = errors.Join(err, os.WriteFile(path, nil, 0o600), os.Truncate(path, scratchBytes))
+		args = append(args, "-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+path)
+	}
+	return args, err
 }
 
 func (m machine) filesSocket() string { return filepath.Join(m.work, "files.sock") }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,7 +35,7 @@ func runInit(ctx context.Context) error {
 	if err := gob.NewDecoder(port).Decode(&j); err != nil {
 		return fmt.Errorf("receive the command: %w", err)
 	}
-	if err := prepareHost(ctx, j.Images); err != nil {
+	if err := prepareHost(ctx, &j); err != nil {
 		return err
 	}
 	status, err := runJob(j, host)
@@ -109,7 +110,7 @@ func openPort() (*os.File, error) {
 	return nil, errors.New("no virtio serial port appeared")
 }
 
-func prepareHost(ctx context.Context, images []string) error {
+func prepareHost(ctx context.Context, j *job) error {
 	if err := os.Setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"); err != nil {
 		return err
 	}
@@ -120,7 +121,9 @@ func prepareHost(ctx context.Context, images []string) error {
 	if err != nil {
 		return fmt.Errorf("bring loopback up: %w", err)
 	}
-	if err := hostsetup.Prepare(ctx); err != nil {
+	if j.Bare {
+		j.Images, j.Env = nil, append(j.Env, "SANDBAR_KVM_BLANK_DEVICES="+strings.Join(blankDevices, " "))
+	} else if err := hostsetup.Prepare(ctx); err != nil {
 		return err
 	}
 	if err := (hostsetup.Volume{Device: scratchDevice, Dir: scratchDir}).Mount(ctx); err != nil {
@@ -129,7 +132,7 @@ func prepareHost(ctx context.Context, images []string) error {
 	if err := os.Mkdir(scratchTemp, 0o755); err != nil {
 		return err
 	}
-	for _, dir := range images {
+	for _, dir := range j.Images {
 		if err := moveToScratch(dir); err != nil {
 			return fmt.Errorf("copy %s: %w", dir, err)
 		}

@@ -7,16 +7,18 @@
 KVM_PACKAGES = ./internal/vmm/firecracker ./internal/hostsetup $(shell go list ./integration/... | grep -Ev '/(bootstrap|harness|kvm)$$')
 KVM_RUNNER = $(AS_ROOT) $(CURDIR)/bin/kvm $(KVM_FLAGS)
 
-.PHONY: test-kvm run-kvm kvm-setup install-firecracker
+.PHONY: test-kvm run-kvm kvm-machine kvm-setup install-firecracker
 
 install-firecracker: build-local
 	SANDBAR_ROOT_REASON="Firecracker is installed under /opt" $(AS_ROOT) bin/sandbar host-setup --install-only
 
-kvm-setup: build-local
+kvm-machine: build-local
 	go build -o bin/ ./integration/kvm
 	@scripts/deps.sh run
 	@scripts/deps.sh packages "make the KVM runner's file system" xfsprogs
 	@test -e /usr/lib/qemu/virtiofsd || scripts/deps.sh packages "share files with the KVM runner's machine" virtiofsd
+
+kvm-setup: kvm-machine
 	@SANDBAR_ROOT_REASON="Firecracker's jailer makes a chroot, namespaces and a cgroup" $(KVM_RUNNER) -check
 
 test-kvm: kvm-setup
@@ -24,3 +26,13 @@ test-kvm: kvm-setup
 
 run-kvm: kvm-setup
 	SANDBAR_BIN_DIR=$(CURDIR)/bin $(KVM_RUNNER) $(COMMAND)
+
+# A host's boot, which `make test` includes. With SANDBAR_FIRECRACKER_DIR it also runs a sandbox.
+.PHONY: boot-setup test-boot
+test-setup: boot-setup
+
+boot-setup: kvm-machine
+	@scripts/deps.sh packages "boot a host in the KVM runner's machine" busybox-static curl jq mdadm shellcheck systemd
+
+test-boot: boot-setup
+	SANDBAR_BIN_DIR=$(CURDIR)/bin go test -exec $(AS_ROOT) -v -count=1 -timeout 45m ./cmd/hostboot

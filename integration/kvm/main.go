@@ -17,7 +17,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"strconv"
 	"syscall"
 
 	"sandbar/internal/hostsetup"
@@ -28,7 +27,10 @@ import (
 // runnerFailed is the exit status when the command did not get to give one.
 const runnerFailed = 125
 
+var errUsage = errors.New("usage: kvm [flags] COMMAND [ARGUMENT...]")
+
 type options struct {
+	bare      bool
 	check     bool
 	emulate   bool
 	memoryMiB int
@@ -43,6 +45,7 @@ func main() {
 		return
 	}
 	var o options
+	flag.BoolVar(&o.bare, "bare", false, "use the emulated machine and leave it unprepared, with blank disks; this needs no Firecracker")
 	flag.BoolVar(&o.check, "check", false, "run nothing; only fail if there is no Firecracker")
 	flag.BoolVar(&o.emulate, "emulate", false, "use the emulated machine even where there is hardware virtualization")
 	flag.IntVar(&o.memoryMiB, "memory", 6144, "the emulated machine's memory in `MiB`")
@@ -62,7 +65,15 @@ func main() {
 
 func run(ctx context.Context, o options) (status int, err error) {
 	if len(o.command) == 0 && !o.check {
-		return 0, errors.New("usage: kvm [flags] COMMAND [ARGUMENT...]")
+		return 0, errUsage
+	}
+	if o.bare {
+		j, err := newJob(o.command)
+		if err != nil {
+			return 0, err
+		}
+		j.Bare = true
+		return runEmulated(ctx, j, o)
 	}
 	dir, err := filepath.Abs(hostsetup.FirecrackerDir(os.Getenv("SANDBAR_FIRECRACKER_DIR")))
 	if err != nil {
@@ -76,14 +87,10 @@ func run(ctx context.Context, o options) (status int, err error) {
 	if o.check {
 		return 0, nil
 	}
-	if os.Geteuid() != 0 {
-		return 0, errors.New("the jailer needs root, and so does this runner")
-	}
-	program, err := exec.LookPath(o.command[0])
+	j, err := newJob(o.command)
 	if err != nil {
 		return 0, err
 	}
-	j := job{Program: program, Args: o.command}
 	if err := errors.Join(os.Setenv("SANDBAR_VMM", firecracker.Name), os.Setenv("SANDBAR_FIRECRACKER_DIR", dir)); err != nil {
 		return 0, err
 	}
@@ -92,10 +99,18 @@ func run(ctx context.Context, o options) (status int, err error) {
 		return 0, runDirectly(ctx, j, dir)
 	}
 	fmt.Fprintf(os.Stderr, "kvm: Firecracker %s on KVM inside an emulated machine, which is slow\n", release.Version)
-	if err := errors.Join(os.Setenv("TMPDIR", scratchTemp), os.Setenv("SANDBAR_TEST_SLOWDOWN", strconv.Itoa(o.slowdown))); err != nil {
-		return 0, err
+	return runEmulated(ctx, j, o)
+}
+
+func newJob(command []string) (job, error) {
+	if len(command) == 0 {
+		return job{}, errUsage
 	}
-	return runEmulated(ctx, j, o.memoryMiB)
+	if os.Geteuid() != 0 {
+		return job{}, errors.New("the jailer needs root, and so does this runner")
+	}
+	program, err := exec.LookPath(command[0])
+	return job{Program: program, Args: command}, err
 }
 
 // runDirectly returns only if it fails. It leaves swap and the like as the machine's owner set them.

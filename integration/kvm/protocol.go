@@ -10,6 +10,8 @@ type job struct {
 	Dir     string
 	// Images are directories of the image cache that every VM needs.
 	Images []string
+	// Bare leaves the kernel and the Images as they are, and adds blankDevices.
+	Bare bool
 }
 
 type report struct {
@@ -26,3 +28,7 @@ const (
 	scratchDir    = "/scratch"
 	scratchTemp   = scratchDir + "/tmp"
 )
+
+// blankDevices are a bare machine's. Its command finds them in SANDBAR_KVM_BLANK_DEVICES,
+// which only the init sets, so it also tells that nothing written will last.
+var blankDevices = []string{"/dev/vdc", "/dev/vdd"}
