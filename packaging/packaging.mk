@@ -1,5 +1,6 @@
 # Installing from a checkout, and release archives. See docs/install.md.
 PREFIX ?= /usr/local
+INSTALL_FROM = bin
 DIST_DIR ?= dist
 DIST_TARGETS ?= linux-amd64 darwin-arm64 darwin-amd64 windows-amd64
 
@@ -9,10 +10,10 @@ DIST_TARGETS ?= linux-amd64 darwin-arm64 darwin-amd64 windows-amd64
 install uninstall: export INSTALL_ROOT = $(DESTDIR)$(PREFIX)
 
 install: build-local
-	@packaging/install.sh install bin "$$INSTALL_ROOT"
+	@packaging/install.sh install '$(INSTALL_FROM)' "$$INSTALL_ROOT"
 
 uninstall:
-	@packaging/install.sh uninstall bin "$$INSTALL_ROOT"
+	@packaging/install.sh uninstall '$(INSTALL_FROM)' "$$INSTALL_ROOT"
 
 dist: export DIST_DIR := $(DIST_DIR)
 dist:

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"sandbar/internal/client"
 )
@@ -27,18 +28,22 @@ type sandboxOptions struct {
 }
 
 func (o *sandboxOptions) addFlags(cmd *cobra.Command) {
-	flags, shape := cmd.Flags(), &o.request.Resources
+	flags := cmd.Flags()
 	flags.StringVarP(&o.request.Template, "template", "t", "base", "the `TEMPLATE` to start from, as NAME or NAME:TAG")
 	flags.StringVar(&o.snapshot, "snapshot", "", "start from this `SNAPSHOT` instead")
 	flags.StringVar(&o.request.Name, "name", "", "a `NAME` to call the sandbox by")
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "set metadata, as `KEY=VALUE`; may be repeated")
-	flags.IntVar(&shape.VCPU, "vcpu", 0, "virtual processors (default the template's)")
-	flags.VarP((*mebibytes)(&shape.MemoryMiB), "memory", "m", "memory, such as 2g, or in MiB (default the template's)")
-	flags.Var((*mebibytes)(&shape.DiskMiB), "disk", "disk, such as 20g, or in MiB (default the template's)")
+	addShapeFlags(flags, &o.request.Resources)
 	flags.Var((*duration)(&o.request.MaxLifetime), "max-lifetime", "delete the sandbox once it has run for this long in all")
 	o.egress.addFlags(cmd)
 	completeFlag(cmd, "template", anyTemplate)
 	completeFlag(cmd, "snapshot", snapshots.choices("ready"))
+}
+
+func addShapeFlags(flags *pflag.FlagSet, shape *client.Resources) {
+	flags.IntVar(&shape.VCPU, "vcpu", 0, "virtual processors (default the template's)")
+	flags.VarP((*mebibytes)(&shape.MemoryMiB), "memory", "m", "memory, such as 2g, or in MiB (default the template's)")
+	flags.Var((*mebibytes)(&shape.DiskMiB), "disk", "disk, such as 20g, or in MiB (default the template's)")
 }
 
 // complete fills in the parts of the request that come from files or from the service.

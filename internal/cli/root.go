@@ -39,6 +39,7 @@ func NewRoot() *cobra.Command {
 	section("Your organization", newLogin(), newLogout(), newTemplate(), newUsage(), newAudit(false))
 	root.AddCommand(newAdmin())
 	root.AddCommand(newBench())
+	root.AddCommand(newMCP())
 	return root
 }
 

@@ -1,0 +1,230 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"sandbar/internal/client"
+)
+
+// The metadata that marks a sandbox as an agent's.
+const (
+	workspaceKey = "mcp_workspace"
+	networkKey   = "mcp_network"
+)
+
+// target is the argument that every tool on one sandbox has.
+type target struct {
+	SandboxID string `json:"sandbox_id" jsonschema:"from create_sandbox or list_sandboxes"`
+}
+
+type createArguments struct {
+	Name     string            `json:"name,omitempty" jsonschema:"a label that list_sandboxes shows"`
+	Template string            `json:"template,omitempty" jsonschema:"what is installed; leave it out unless the user names one"`
+	Env      map[string]string `json:"env,omitempty" jsonschema:"environment variables of all its commands and code"`
+}
+
+type sandboxView struct {
+	SandboxID   string    `json:"sandbox_id"`
+	Name        string    `json:"name,omitempty"`
+	State       string    `json:"state"`
+	Template    string    `json:"template"`
+	CreatedAt   time.Time `json:"created_at"`
+	Checkpoints []string  `json:"checkpoints,omitempty"`
+	Note        string    `json:"note,omitempty"`
+}
+
+func viewOf(box client.Sandbox) sandboxView {
+	return sandboxView{SandboxID: box.ID, Name: box.Name, State: box.State, Template: box.Template, CreatedAt: box.CreatedAt}
+}
+
+func (s *server) addSandboxTools(protocol *sdk.Server) {
+	addTool(protocol, "create_sandbox", "Create a sandbox", effect{},
+		fmt.Sprintf("Start an isolated Linux virtual machine, by default from the template %s, and return its sandbox_id. "+
+			"Reuse it for the whole task. %s", s.Template, s.network.describe()), s.createSandbox)
+	addTool(protocol, "list_sandboxes", "List sandboxes", effect{readOnly: true, idempotent: true},
+		"List the sandboxes made through these tools, newest first, with their checkpoints. A suspended one wakes when it is used.", s.listSandboxes)
+	addTool(protocol, "delete_sandbox", "Delete a sandbox", effect{destructive: true, idempotent: true},
+		"Delete a sandbox with all its files, processes and checkpoints. This cannot be undone.", s.deleteSandbox)
+}
+
+func (s *server) createSandbox(ctx context.Context, args createArguments) (*sdk.CallToolResult, error) {
+	args.Template = cmp.Or(args.Template, s.Template)
+	if err := s.checkTemplate(ctx, args.Template); err != nil {
+		return nil, err
+	}
+	accepted, err := s.beginCreate(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	var box client.Sandbox
+	if _, err = s.client.Wait(ctx, accepted); err == nil {
+		box, err = s.client.Sandbox(ctx, accepted.SandboxID)
+	}
+	if err != nil {
+		// The agent will never learn its id.
+		ctx, cancel := cleanUpContext(ctx)
+		defer cancel()
+		if _, err := s.client.BeginDelete(ctx, accepted.SandboxID); err != nil && client.Code(err) != client.CodeNotFound {
+			slog.Warn("cannot delete a sandbox that did not start", "sandbox_id", accepted.SandboxID, "error", err)
+		}
+		return nil, err
+	}
+	view := viewOf(box)
+	view.Note = s.network.describe()
+	return jsonResult(view)
+}
+
+// checkTemplate names the choices, and spares the agent minutes of retries.
+func (s *server) checkTemplate(ctx context.Context, reference string) error {
+	templates, err := s.client.Templates(ctx)
+	if err != nil {
+		return fmt.Errorf("list the templates: %w", err)
+	}
+	name, _, _ := strings.Cut(strings.ReplaceAll(reference, "@", ":"), ":")
+	problem := fmt.Sprintf("there is no template %q", name)
+	var ready []string
+	for _, template := range templates {
+		preparing := template.Builtin && !slices.ContainsFunc(template.Releases, func(r client.Release) bool { return len(r.Tags) > 0 })
+		switch {
+		case template.Name == name && preparing:
+			problem = fmt.Sprintf("the template %q is still being prepared, which takes a new service a few minutes", name)
+		case template.Name == name:
+			return nil
+		case !preparing:
+			ready = append(ready, template.Name)
+		}
+	}
+	return fmt.Errorf("%s; these can be given as template: %s", problem, strings.Join(ready, ", "))
+}
+
+func (s *server) beginCreate(ctx context.Context, args createArguments) (client.Accepted, error) {
+	s.creating.Lock()
+	defer s.creating.Unlock()
+	existing, err := s.sandboxes(ctx)
+	if err != nil {
+		return client.Accepted{}, err
+	}
+	if len(existing) >= s.MaxSandboxes {
+		return client.Accepted{}, fmt.Errorf("the user's limit of %d at once is reached; reuse or delete a sandbox that list_sandboxes shows", s.MaxSandboxes)
+	}
+	// Only the answer says what to delete if the call is cancelled meanwhile.
+	ctx, cancel := cleanUpContext(ctx)
+	defer cancel()
+	accepted, err := s.client.BeginCreate(ctx, client.CreateRequest{
+		Template: args.Template, Name: args.Name, Env: args.Env, Resources: s.Resources,
+		Metadata:      map[string]any{workspaceKey: s.Workspace, networkKey: s.network.fingerprint},
+		NetworkPolicy: s.network.policy, EgressProfiles: s.network.profiles,
+		AutoLifecycle: s.idlePolicy(), MaxLifetime: client.Duration(s.MaxLifetime),
+	})
+	if err == nil {
+		s.made.Store(accepted.SandboxID, nil)
+	}
+	return accepted, err
+}
+
+// idlePolicy leaves the clean-up to the service, since this process may be killed.
+func (s *server) idlePolicy() json.RawMessage {
+	return fmt.Appendf(nil, `{"wake": {"on": ["access"]},
+		"condition_sets": {"access_idle": {"kind": "inactivity", "activity_source": "access"}},
+		"stages": [{"condition_set": "access_idle", "at": %q, "action": "suspend"},
+		           {"condition_set": "access_idle", "at": %q, "action": "delete"}]}`,
+		client.Duration(s.SuspendAfter), client.Duration(s.DeleteAfter))
+}
+
+// sandboxes returns the workspace's, newest first.
+func (s *server) sandboxes(ctx context.Context) ([]client.Sandbox, error) {
+	all, err := s.client.Sandboxes(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the sandboxes: %w", err)
+	}
+	for key := range s.made.Range {
+		id, _ := key.(string)
+		if slices.ContainsFunc(all, func(box client.Sandbox) bool { return box.ID == id }) {
+			continue
+		}
+		switch box, err := s.client.Sandbox(ctx, id); {
+		case client.Code(err) == client.CodeNotFound:
+			s.made.Delete(id)
+		case err != nil:
+			return nil, err
+		default:
+			all = append(all, box)
+		}
+	}
+	all = slices.DeleteFunc(all, func(box client.Sandbox) bool { return box.Metadata[workspaceKey] != s.Workspace })
+	slices.SortFunc(all, func(a, b client.Sandbox) int { return strings.Compare(b.ID, a.ID) })
+	return all, nil
+}
+
+var errOtherNetwork = errors.New("it was made under other network rules than the user allows now, so it can only be deleted")
+
+func (s *server) listSandboxes(ctx context.Context, _ struct{}) (*sdk.CallToolResult, error) {
+	boxes, err := s.sandboxes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	views := []sandboxView{}
+	for _, box := range boxes {
+		view := viewOf(box)
+		saved, err := s.checkpoints(ctx, box.ID)
+		if client.Code(err) == client.CodeNotFound {
+			continue // It was deleted just now.
+		} else if err != nil {
+			return nil, err
+		}
+		if view.Checkpoints = checkpointNames(saved); box.Metadata[networkKey] != s.network.fingerprint {
+			view.Note = errOtherNetwork.Error()
+		}
+		views = append(views, view)
+	}
+	return jsonResult(map[string]any{"sandboxes": views})
+}
+
+func (s *server) deleteSandbox(ctx context.Context, args target) (*sdk.CallToolResult, error) {
+	if _, err := s.owned(ctx, args); err != nil {
+		return nil, err
+	}
+	saved, err := s.checkpoints(ctx, args.SandboxID)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.client.Delete(ctx, args.SandboxID); err != nil {
+		return nil, err
+	}
+	if err := s.deleteCheckpoints(ctx, saved); err != nil {
+		return nil, fmt.Errorf("the sandbox is deleted, but not all of its checkpoints: %w", err)
+	}
+	return textResult("Deleted %s.", args.SandboxID), nil
+}
+
+// owned returns a sandbox of the workspace. The organization's others, which
+// the key could reach, look absent.
+func (s *server) owned(ctx context.Context, t target) (client.Sandbox, error) {
+	if !client.IsWholeID("sbx_", t.SandboxID) {
+		return client.Sandbox{}, fmt.Errorf("sandbox_id %.60q is not an id; use the whole sbx_... that create_sandbox or list_sandboxes gave", t.SandboxID)
+	}
+	box, err := s.client.Sandbox(ctx, t.SandboxID)
+	if client.Code(err) == client.CodeNotFound || err == nil && box.Metadata[workspaceKey] != s.Workspace {
+		return client.Sandbox{}, fmt.Errorf("there is no sandbox %s; it may have expired. See list_sandboxes, or call create_sandbox", t.SandboxID)
+	}
+	return box, err
+}
+
+// usable is owned for a sandbox that is to be used.
+func (s *server) usable(ctx context.Context, t target) (client.Sandbox, error) {
+	box, err := s.owned(ctx, t)
+	if err == nil && box.Metadata[networkKey] != s.network.fingerprint {
+		err = fmt.Errorf("use %s: %w", box.ID, errOtherNetwork)
+	}
+	return box, err
+}
