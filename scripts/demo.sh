@@ -60,10 +60,11 @@ cat <<'TEXT'
 
 To keep a stack running:
 
-  sudo bin/sandbar local --dir /var/lib/sandbar-local
+  make install
+  sudo sandbar local
 
 and in another terminal:
 
   source /var/lib/sandbar-local/env
-  bin/sandbar run -- python3 -c 'print(6*7)'
+  sandbar run -- python3 -c 'print(6*7)'
 TEXT
