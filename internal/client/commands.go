@@ -81,10 +81,7 @@ type Process struct {
 
 // CreateCommand registers a command without starting it.
 func (c *Client) CreateCommand(ctx context.Context, sandboxID string, req CommandRequest, opts ...Option) (*Command, error) {
-	opts = append([]Option{WithKey(rand.Text())}, opts...)
-	create := func(ctx context.Context) (Command, error) {
-		return call[Command](ctx, c, http.MethodPost, SandboxPath(sandboxID)+"/commands", req, opts...)
-	}
+	create := c.commandMaker(sandboxID, req, append([]Option{WithKey(rand.Text())}, opts...)...)
 	cmd, err := create(ctx)
 	if err != nil {
 		return nil, err
@@ -93,14 +90,19 @@ func (c *Client) CreateCommand(ctx context.Context, sandboxID string, req Comman
 	return &cmd, nil
 }
 
+func (c *Client) commandMaker(sandboxID string, req CommandRequest, opts ...Option) func(context.Context) (Command, error) {
+	return func(ctx context.Context) (Command, error) {
+		return call[Command](ctx, c, http.MethodPost, SandboxPath(sandboxID)+"/commands", req, opts...)
+	}
+}
+
 // Run runs a command to its end and copies its output. A nonzero exit code is
 // not an error. If ctx ends first, the process goes on.
 func (c *Client) Run(ctx context.Context, sandboxID string, req CommandRequest, stdout, stderr io.Writer) (Exit, error) {
-	cmd, err := c.CreateCommand(ctx, sandboxID, req)
+	stream, err := c.start(ctx, sandboxID, req)
 	if err != nil {
 		return Exit{}, err
 	}
-	stream := cmd.Stream(ctx)
 	defer stream.Close()
 	return stream.Copy(stdout, stderr)
 }

@@ -180,6 +180,11 @@ func (b blamed) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// WriteTo sends larger chunks than net/http's own 32 KiB, each of which costs every hop three writes.
+func (b blamed) WriteTo(w io.Writer) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{b}, make([]byte, 256<<10))
+}
+
 func decodeResponse(resp *http.Response, out any) error {
 	defer resp.Body.Close()
 	whole, err := readResponse(resp)

@@ -31,11 +31,15 @@ type eventSource struct {
 }
 
 func (c *Client) openEvents(ctx context.Context, target string, opts ...Option) (source, error) {
+	return c.requestEvents(ctx, http.MethodGet, target, nil, opts...)
+}
+
+func (c *Client) requestEvents(ctx context.Context, method, target string, body any, opts ...Option) (source, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	e := &eventSource{ctx: ctx, cancel: cancel, watchdog: time.AfterFunc(silenceLimit, func() { cancel(errSilent) })}
 	defer e.watchdog.Stop()
 	opts = append(opts, WithHeader("Accept", "text/event-stream"))
-	resp, err := c.send(ctx, http.MethodGet, target, nil, opts...) //nolint:bodyclose // e.close does
+	resp, err := c.send(ctx, method, target, body, opts...) //nolint:bodyclose // e.close does
 	if err != nil {
 		cancel(nil)
 		return nil, err
@@ -43,7 +47,7 @@ func (c *Client) openEvents(ctx context.Context, target string, opts ...Option) 
 	e.body, e.lines = resp.Body, bufio.NewScanner(resp.Body)
 	e.lines.Buffer(make([]byte, 64<<10), maxFrameSize)
 	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
-	if resp.StatusCode == http.StatusOK && mediaType == "text/event-stream" {
+	if resp.StatusCode/100 == 2 && mediaType == "text/event-stream" {
 		return e, nil
 	}
 	defer e.close()

@@ -1,14 +1,17 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,6 +40,17 @@ type Event struct {
 	PID    int    `json:"pid"`         // on EventStarted
 	Reason string `json:"reason"`
 	Exit   Exit   `json:"-"` // on EventExited
+}
+
+// parse decodes output itself where it can, which is several times faster than encoding/json.
+func (e *Event) parse(frame []byte) error {
+	head, rest, _ := bytes.Cut(frame, []byte(`,"data_base64":"`))
+	if encoded, last := bytes.CutSuffix(bytes.TrimSpace(rest), []byte(`"}`)); last {
+		if data, err := base64.StdEncoding.AppendDecode(nil, encoded); err == nil {
+			e.Data, frame = data, append(slices.Clip(head), '}')
+		}
+	}
+	return json.Unmarshal(frame, e)
 }
 
 // source is one connection's events.
@@ -141,7 +155,7 @@ func (s *Stream) read() (event Event, err error) {
 	if err != nil {
 		return Event{}, err
 	}
-	if err := json.Unmarshal(data, &event); err != nil {
+	if err := event.parse(data); err != nil {
 		return Event{}, fmt.Errorf("parse an event: %w", err)
 	}
 	switch event.ID = id; event.Type {

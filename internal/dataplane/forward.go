@@ -191,7 +191,7 @@ func proxy(w http.ResponseWriter, r *http.Request, via http.RoundTripper,
 	}
 	upgraded := false
 	(&httputil.ReverseProxy{
-		Transport: via, FlushInterval: -1, BufferPool: &copyBuffers, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: via, FlushInterval: -1, BufferPool: CopyBuffers, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(out *httputil.ProxyRequest) {
 			out.Out.URL.RawQuery = r.URL.RawQuery
 			out.Out.Header.Del("Expect") // this server answers it, when the body is first read
@@ -216,11 +216,12 @@ func proxy(w http.ResponseWriter, r *http.Request, via http.RoundTripper,
 	return err
 }
 
-const copyBufferBytes = 64 << 10
+const copyBufferBytes = 128 << 10
 
 type bufferPool struct{ pool sync.Pool }
 
-var copyBuffers = bufferPool{sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}}
+// CopyBuffers each hold a guest's whole frame.
+var CopyBuffers httputil.BufferPool = &bufferPool{sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}}
 
 func (p *bufferPool) Get() []byte       { return p.pool.Get().(*[copyBufferBytes]byte)[:] }
 func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[copyBufferBytes]byte)(buffer)) }

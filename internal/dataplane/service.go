@@ -61,6 +61,8 @@ const (
 	// peerBuffer is small because output that waits in socket buffers uses up
 	// the agent's replay window.
 	peerBuffer = 256 << 10
+	// ChunkBuffer lets a transport send each 32 KiB of a chunked body in one write, not three.
+	ChunkBuffer = 33 << 10
 )
 
 // New returns a Service. On a host, also call Run.
@@ -71,7 +73,7 @@ func New(cfg Config) *Service {
 		tickets: newCache[*sandbox.Ticket](), relaySecrets: newCache[relaySecret](), attachedBefore: newCache[bool](),
 		revoked: newCache[bool](),
 		peers: telemetry.Peers{Transport: &http.Transport{
-			DialContext: DialHost, DisableCompression: true,
+			DialContext: DialHost, DisableCompression: true, WriteBufferSize: ChunkBuffer,
 			MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second,
 		}},
 	}

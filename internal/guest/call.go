@@ -184,8 +184,8 @@ func (c *Client) upload(ctx context.Context, op wire.Op, as As, args any, body i
 	go func() {
 		buffer := make([]byte, wire.DataSize)
 		for {
-			n, err := body.Read(buffer)
-			if n > 0 && k.conn.Send(wire.Data, buffer[:n]) != nil {
+			n, err := fill(ctx, buffer, body)
+			if ctx.Err() != nil || n > 0 && k.conn.Send(wire.Data, buffer[:n]) != nil {
 				return
 			}
 			if err == io.EOF {
@@ -212,6 +212,17 @@ func (c *Client) upload(ctx context.Context, op wire.Op, as As, args any, body i
 		k.finish(false)
 	}
 	return err
+}
+
+// fill reads until buffer is full, since a guest pays for each frame. Unlike
+// io.ReadFull it tells a source that ended from one that was cut.
+func fill(ctx context.Context, buffer []byte, source io.Reader) (filled int, err error) {
+	for filled < len(buffer) && err == nil && ctx.Err() == nil {
+		var n int
+		n, err = source.Read(buffer[filled:])
+		filled += n
+	}
+	return filled, err
 }
 
 // download reads a body. It gives io.EOF only if the agent sent all of it.

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"io"
 	"mime"
 	"net"
 	"net/http"
@@ -118,6 +119,11 @@ func (w watcher) WriteHeader(status int) {
 func (w watcher) Write(data []byte) (int, error) {
 	w.begin(http.StatusOK)
 	return w.ResponseWriter.Write(data)
+}
+
+// ReadFrom passes on a guest's whole frame at a time, where io.Copy would cut it in four.
+func (w watcher) ReadFrom(source io.Reader) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{w}, source, make([]byte, 128<<10))
 }
 
 func (w watcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {

@@ -35,6 +35,7 @@ type target struct {
 func New(addresses []string) *Balancer {
 	b := &Balancer{transport: &http.Transport{
 		DialContext: dataplane.DialHost, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true,
+		WriteBufferSize: dataplane.ChunkBuffer,
 	}}
 	for _, address := range addresses {
 		b.targets = append(b.targets, &target{address: address})
@@ -101,6 +102,7 @@ func (b *Balancer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		},
 		Transport:     b.transport,
 		FlushInterval: -1,
+		BufferPool:    dataplane.CopyBuffers,
 		ErrorLog:      slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
 	proxy.ServeHTTP(w, r)
