@@ -138,6 +138,7 @@ type search struct {
 	alive func(*sandbox.Sandbox) error
 
 	wakeOp       string
+	rung         bool
 	missingSince time.Time
 }
 
@@ -171,6 +172,7 @@ type retry int
 
 const (
 	never retry = iota
+	atOnce
 	soon
 	onChange
 )
@@ -218,8 +220,12 @@ func (s *Service) decide(ctx context.Context, find *search, record *sandbox.Sand
 	}
 	switch {
 	case asleep && !find.passive && find.Source != "" && record.Idle.Wakes(find.Source):
+		first := find.wakeOp == ""
 		if err := s.wake(ctx, find, record); err != nil {
 			return place{}, never, err
+		}
+		if first {
+			return place{}, atOnce, nil // accepting the wake has usually placed it too
 		}
 		return place{}, soon, nil
 	case asleep && find.dormant:
@@ -230,6 +236,9 @@ func (s *Service) decide(ctx context.Context, find *search, record *sandbox.Sand
 		return place{}, soon, nil
 	case errors.Is(refusal, access.ErrCrashed) && record.Head() == nil:
 		return place{}, never, Explain(refusal)
+	case errors.Is(refusal, access.ErrNotHere) && record.Head() != nil && !find.rung:
+		find.rung, find.missingSince = true, time.Time{}
+		s.host.Ring(find.Sandbox) // its doorbell may still be in the queue
 	case errors.Is(refusal, access.ErrBusy) || record.Head() != nil || find.dormant:
 		find.missingSince = time.Time{}
 	case find.missingSince.IsZero():
