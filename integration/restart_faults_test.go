@@ -3,8 +3,10 @@ package integration
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"net/http"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -215,5 +217,19 @@ func TestServicesFail(t *testing.T) {
 	bystander.Sh(t, "touch done")
 	if got := stream.Finish(t).Stdout; got != "unharmed\n" {
 		t.Errorf("the bystander printed %q", got)
+	}
+}
+
+// A crash of the machine can leave a new VM's state file empty.
+func TestEmptyStateFileIsDebris(t *testing.T) {
+	stack := harness.Shared(t)
+	dir := filepath.Join(stack.Host(0).Dir, "vms", "cut-short")
+	if err := errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, "state.json"), nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	stack.Host(0).Kill(t)
+	stack.AwaitReady(t)
+	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the directory is still there (%v)", err)
 	}
 }

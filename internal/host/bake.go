@@ -83,6 +83,7 @@ func (h *Host) bake(ctx context.Context, made *sandbox.BootSnapshot, image sandb
 	if err := m.startServices(ctx); err != nil {
 		return nil, err
 	}
+	m.rehearseCommand(ctx)
 	return m.publishBoot(ctx, made, damaged)
 }
 

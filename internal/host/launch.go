@@ -84,7 +84,7 @@ func (r *resident) personalize(ctx context.Context, m *machine, booted bool) err
 		err = m.startServices(ctx)
 	}
 	if err == nil {
-		err = writeState(m.statePath(), m.machineState)
+		err = writeStateSoon(m.statePath(), m.machineState)
 	}
 	if err != nil {
 		m.destroy()

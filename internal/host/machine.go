@@ -185,13 +185,12 @@ func (m *machine) awaitAgent(ctx context.Context) error {
 	defer giveUp()
 	ctx, cancel := m.whileAlive(ctx, limit)
 	defer cancel()
-	for {
-		// A SYN that the booting guest missed would not be sent again for a second or more.
-		attempt, stop := context.WithTimeout(ctx, 250*time.Millisecond)
-		conn, err := m.ns.Dial(attempt, guest.AgentPort)
-		stop()
+	for listening := m.restored; ; listening = false {
+		var err error
+		if !listening {
+			err = m.knock(ctx)
+		}
 		if err == nil {
-			_ = conn.Close()
 			if _, err = m.client.Ping(ctx); err == nil {
 				return nil
 			}
@@ -200,6 +199,18 @@ func (m *machine) awaitAgent(ctx context.Context) error {
 			return failed("reach the guest's agent", errors.Join(context.Cause(ctx), err))
 		}
 	}
+}
+
+// knock gives up soon, because a SYN that the booting guest missed would not be
+// sent again for a second or more.
+func (m *machine) knock(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	defer cancel()
+	conn, err := m.ns.Dial(ctx, guest.AgentPort)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
 }
 
 // whileAlive bounds a call to the guest, which otherwise waits for a dead VM.

@@ -202,8 +202,10 @@ func (p *pools) warm(ctx context.Context, pool *sandbox.WarmPool, variant string
 		// Doing a restore's first call now keeps it out of the claim.
 		if err = m.configure(ctx, &sandbox.Sandbox{Image: pool.Image}); err != nil {
 			m.destroy()
+			return err
 		}
-		return err
+		m.rehearseClaim(ctx)
+		return nil
 	})
 	defer h.lease.reportSoon()
 	p.mu.Lock()

@@ -23,7 +23,7 @@ func (h *Host) recoverMachines(ctx context.Context) error {
 	for _, entry := range entries {
 		m := h.machineAt(entry.Name())
 		err := readState(m.statePath(), &m.machineState)
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errEmptyState) {
 			m.destroy()
 			continue
 		}

@@ -53,10 +53,35 @@ func writeState(path string, state any) error {
 	return nil
 }
 
+// writeStateSoon is writeState that does not wait for the disk, where a sync can
+// queue behind whole memory images. Only a crash of the machine can tell, which
+// ends the VM too, and at worst leaves the file empty.
+func writeStateSoon(path string, state any) error {
+	draft := path + ".new"
+	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = json.NewEncoder(file).Encode(state); err == nil {
+		err = os.Rename(draft, path)
+	}
+	go func() { _, _ = file.Sync(), file.Close() }()
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+// errEmptyState is what a crash soon after writeStateSoon leaves.
+var errEmptyState = errors.New("it is empty")
+
 func readState(path string, state any) error {
 	encoded, err := os.ReadFile(path)
 	if err != nil {
 		return err
+	}
+	if len(encoded) == 0 {
+		return fmt.Errorf("read %s: %w", path, errEmptyState)
 	}
 	var header versioned
 	if err := json.Unmarshal(encoded, &header); err != nil {
