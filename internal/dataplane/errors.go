@@ -60,8 +60,15 @@ func NotRunning(record *sandbox.Sandbox) error {
 }
 
 // UseDataPlane refuses, in the Lambda, what only a host can serve.
-func (s *Service) UseDataPlane(why string) error {
-	return sandbox.Errorf(sandbox.CodeInvalid, "%s; send this request to the data plane at %s", why, s.settings.DataURL).
+func (s *Service) UseDataPlane(why string) error { return s.nameDataPlane(sandbox.CodeInvalid, why) }
+
+// relayTimedOut is worth a retry, since it may be the service that was slow.
+func (s *Service) relayTimedOut() error {
+	return s.nameDataPlane(sandbox.CodeUnavailable, "the request took longer than the API origin allows, and may have taken effect")
+}
+
+func (s *Service) nameDataPlane(code sandbox.Code, why string) error {
+	return sandbox.Errorf(code, "%s; send this request to the data plane at %s", why, s.settings.DataURL).
 		With("reason", ReasonUseDataPlane).With("data_plane_url", s.settings.DataURL)
 }
 

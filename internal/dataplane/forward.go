@@ -103,7 +103,7 @@ func (s *Service) dispatch(w http.ResponseWriter, r *http.Request, find *search)
 		}
 		s.routes.Remove(find.Sandbox)
 		if s.host == nil && ctx.Err() != nil {
-			return nil, false, s.UseDataPlane("the request took longer than the API origin allows, and may have taken effect")
+			return nil, false, s.relayTimedOut()
 		}
 		failure, ok := errors.AsType[*net.OpError](err)
 		if unsent := ok && failure.Op == "dial" && !body.touched.Load(); find.fresh || !unsent {
