@@ -23,6 +23,8 @@ const (
 	sweepExpiry = 2 * time.Minute
 
 	deleteBatch = 1000 // S3's limit
+	// manifestReads at once: a collection spends most of its time waiting for first bytes.
+	manifestReads = 32
 )
 
 func (sweep listed) abandoned() bool { return time.Since(sweep.modified) > sweepExpiry }
@@ -113,7 +115,7 @@ func (c *collection) mark(ctx context.Context, refs []string, required bool) err
 		blobs []string
 	)
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
+	group.SetLimit(manifestReads)
 	for _, ref := range unread {
 		group.Go(func() error {
 			m, err := c.store.Manifest(groupCtx, ref)

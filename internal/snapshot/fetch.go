@@ -37,6 +37,9 @@ type Paths map[Part]string
 type Local struct {
 	Manifest *Manifest
 	Paths    Paths
+	// Intact promises that the files hold what Manifest says, so that blocks
+	// which keep their place are shared or copied without being read.
+	Intact bool
 }
 
 // need is one distinct block, and everywhere that it goes.
@@ -53,7 +56,7 @@ type target struct {
 }
 
 // Fetch writes the chosen parts of m as new sparse files. It copies the blocks
-// that reuse has intact, downloads the rest, and checks each against its hash.
+// that reuse has intact, downloads the rest, and checks each that it reads against its hash.
 // If it fails it leaves no file; a DamageError names the pack at fault.
 func (s *Store) Fetch(ctx context.Context, m *Manifest, to Paths, reuse ...Local) (err error) {
 	var files []*os.File
@@ -69,7 +72,14 @@ func (s *Store) Fetch(ctx context.Context, m *Manifest, to Paths, reuse ...Local
 		}
 	}()
 
-	needs := map[hash]*need{}
+	needs, inherited := map[hash]*need{}, map[*os.File][]inheritance{}
+	defer func() {
+		for _, taken := range inherited {
+			for _, each := range taken {
+				_ = each.from.Close()
+			}
+		}
+	}()
 	for part, path := range to {
 		file := m.File(part)
 		if file == nil {
@@ -83,7 +93,9 @@ func (s *Store) Fetch(ctx context.Context, m *Manifest, to Paths, reuse ...Local
 		if err := f.Truncate(file.Size); err != nil {
 			return err
 		}
-		for _, b := range file.blocks {
+		var rest []block
+		inherited[f], rest = inherit(file, reuse)
+		for _, b := range rest {
 			if needs[b.hash] == nil {
 				needs[b.hash] = &need{block: b}
 			}
@@ -101,6 +113,9 @@ func (s *Store) Fetch(ctx context.Context, m *Manifest, to Paths, reuse ...Local
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(downloads)
+	for f, taken := range inherited {
+		group.Go(func() error { return copyInherited(f, taken) })
+	}
 	for _, span := range spans(needs) {
 		group.Go(func() error { return s.download(ctx, m.Packs[span[0].pack], span) })
 	}

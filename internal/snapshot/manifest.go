@@ -96,18 +96,29 @@ func (m *Manifest) HasMemory() bool { return m.File(Memory) != nil }
 
 // StoredSize is the compressed size of m's distinct blocks: what a host with an
 // empty cache downloads.
-func (m *Manifest) StoredSize() int64 {
-	var size int64
-	seen := map[place]bool{}
-	for _, f := range m.Files {
-		for _, b := range f.blocks {
-			if !seen[b.place] {
-				seen[b.place] = true
-				size += int64(b.length)
-			}
-		}
+func (m *Manifest) StoredSize() (size int64) {
+	for at := range m.places() {
+		size += int64(at.length)
 	}
 	return size
+}
+
+// places returns where m's distinct blocks lie.
+func (m *Manifest) places() map[place]struct{} {
+	places := make(map[place]struct{}, m.dataBlocks())
+	for _, f := range m.Files {
+		for _, b := range f.blocks {
+			places[b.place] = struct{}{}
+		}
+	}
+	return places
+}
+
+func (m *Manifest) dataBlocks() (count int) {
+	for _, f := range m.Files {
+		count += len(f.blocks)
+	}
+	return count
 }
 
 // Encode returns m as it is stored.

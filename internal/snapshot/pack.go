@@ -53,27 +53,79 @@ type packer struct {
 // pack uploads the sources' new blocks and fills in m's Files and Packs.
 func (s *Store) pack(ctx context.Context, m, parent *Manifest, sources []source) (uploaded int64, err error) {
 	owner, _, _ := split(m.Ref)
-	p := &packer{store: s, owner: owner, places: map[hash]place{}, packs: slices.Clone(parent.Packs)}
+	p := &packer{store: s, owner: owner, places: make(map[hash]place, parent.dataBlocks()), packs: slices.Clone(parent.Packs)}
+	leave := packsToLeave(parent, owner)
 	for _, f := range parent.Files {
 		for _, b := range f.blocks {
-			p.places[b.hash] = b.place
+			if !leave[b.pack] {
+				p.places[b.hash] = b.place
+			}
 		}
 	}
-	for _, src := range sources {
-		file, err := p.addFile(ctx, src)
+	readings := make([]reading, len(sources))
+	for i, src := range sources {
+		r := &readings[i]
+		if r.from, err = os.Open(src.path); err == nil {
+			defer r.from.Close()
+			r.file, r.unread, err = plan(r.from, src, leave)
+		}
 		if err != nil {
 			return 0, fmt.Errorf("%s: %w", src.part, err)
 		}
-		m.Files = append(m.Files, file)
 	}
-	if len(p.open) > 0 {
-		name, data := p.closePack()
-		if err := s.put(ctx, name, data); err != nil {
-			return 0, err
-		}
+	if err := p.addAll(ctx, readings); err != nil {
+		return 0, err
+	}
+	for _, r := range readings {
+		r.file.blocks = append(r.file.blocks, slices.DeleteFunc(r.unread, func(b block) bool { return b.hash == hash{} })...)
+		slices.SortFunc(r.file.blocks, func(a, b block) int { return cmp.Compare(a.index, b.index) })
+		r.file.DataBlocks = len(r.file.blocks)
+		m.Files = append(m.Files, r.file)
 	}
 	p.resolve(m)
 	return p.uploaded, nil
+}
+
+// reading is a source on its way into packs.
+type reading struct {
+	from   *os.File
+	file   File
+	unread []block
+}
+
+// addAll reads and uploads. No upload waits for another to end, not even the last.
+func (p *packer) addAll(ctx context.Context, readings []reading) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelism)
+	var compressing sync.WaitGroup
+	for i := range readings {
+		for batch := range slices.Chunk(readings[i].unread, batchBlocks) {
+			if groupCtx.Err() != nil {
+				break
+			}
+			compressing.Add(1)
+			group.Go(func() error {
+				if err := p.store.packing.Acquire(groupCtx, 1); err != nil {
+					compressing.Done()
+					return err
+				}
+				defer p.store.packing.Release(1)
+				name, full, err := p.addBatch(&readings[i], batch)
+				compressing.Done()
+				if full != nil {
+					err = p.store.put(groupCtx, name, full)
+				}
+				return err
+			})
+		}
+	}
+	compressing.Wait()
+	var err error
+	if len(p.open) > 0 {
+		name, data := p.closePack()
+		err = p.store.put(groupCtx, name, data)
+	}
+	return cmp.Or(group.Wait(), err, ctx.Err())
 }
 
 // resolve gives m's blocks their places, and names only the packs in use.
@@ -92,39 +144,9 @@ func (p *packer) resolve(m *Manifest) {
 	}
 }
 
-func (p *packer) addFile(ctx context.Context, src source) (File, error) {
-	f, err := os.Open(src.path)
-	if err != nil {
-		return File{}, err
-	}
-	defer f.Close()
-	file, unread, err := plan(f, src)
-	if err != nil {
-		return File{}, err
-	}
-
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
-	for batch := range slices.Chunk(unread, batchBlocks) {
-		if groupCtx.Err() != nil {
-			break
-		}
-		group.Go(func() error { return p.addBatch(groupCtx, f, &file, batch) })
-	}
-	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
-		return File{}, err
-	}
-
-	nonZero := slices.DeleteFunc(unread, func(b block) bool { return b.hash == hash{} })
-	file.blocks = append(file.blocks, nonZero...)
-	slices.SortFunc(file.blocks, func(a, b block) int { return cmp.Compare(a.index, b.index) })
-	file.DataBlocks = len(file.blocks)
-	return file, nil
-}
-
 // plan returns a File with the blocks known from src.base, and the blocks that
-// must be read: those that may have changed and are not holes.
-func plan(f *os.File, src source) (file File, unread []block, err error) {
+// must be read: those that may have changed or lie in a pack to leave, and are not holes.
+func plan(f *os.File, src source, leave map[uint32]bool) (file File, unread []block, err error) {
 	info, err := f.Stat()
 	if err != nil {
 		return File{}, nil, err
@@ -146,7 +168,11 @@ func plan(f *os.File, src source) (file File, unread []block, err error) {
 		}
 		indexes = slices.DeleteFunc(indexes, unchanged)
 		for _, b := range src.base.blocks {
-			if unchanged(b.index) {
+			switch {
+			case !unchanged(b.index):
+			case leave[b.pack]:
+				indexes = append(indexes, b.index)
+			default:
 				file.blocks = append(file.blocks, b)
 			}
 		}
@@ -179,27 +205,23 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// addBatch sets the hash of each block that is not all zeros, and stores those
-// that are new.
-func (p *packer) addBatch(ctx context.Context, f *os.File, file *File, batch []block) error {
+// addBatch sets the hash of each block that is not all zeros, and packs those
+// that are new. It returns the pack that this filled, if it did.
+func (p *packer) addBatch(r *reading, batch []block) (name string, full []byte, err error) {
 	zstdEncoder, err := encoder()
 	if err != nil {
-		return err
+		return "", nil, err
 	}
-	if err := p.store.packing.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer p.store.packing.Release(1)
 	buffers, _ := scratches.Get().(*scratch)
 	defer scratches.Put(buffers)
 
 	var fresh []block
 	frames := buffers.frames[:0]
 	for i := range batch {
-		offset, length := file.extent(batch[i].index)
+		offset, length := r.file.extent(batch[i].index)
 		content := buffers.block[:length]
-		if _, err := f.ReadAt(content, offset); err != nil {
-			return fmt.Errorf("read %s at %d: %w", f.Name(), offset, err)
+		if _, err := r.from.ReadAt(content, offset); err != nil {
+			return "", nil, fmt.Errorf("read %s at %d: %w", r.from.Name(), offset, err)
 		}
 		if sparse.IsZero(content) {
 			continue
@@ -212,10 +234,8 @@ func (p *packer) addBatch(ctx context.Context, f *os.File, file *File, batch []b
 			fresh = append(fresh, block{hash: batch[i].hash, place: at})
 		}
 	}
-	if name, full := p.appendFrames(fresh, frames); full != nil {
-		return p.store.put(ctx, name, full)
-	}
-	return nil
+	name, full = p.appendFrames(fresh, frames)
+	return name, full, nil
 }
 
 // reserve reports whether the block is new, in which case the caller must store it.

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"sandbar/internal/sparse"
 )
@@ -15,13 +19,18 @@ type SaveRequest struct {
 	// Parent is optional: a manifest of Owner or Builtin whose blocks need no
 	// upload. The caller keeps it among the roots of Collect until Save returns.
 	Parent string
+	// ParentManifest is optional, and saves downloading it.
+	ParentManifest *Manifest
 	// State and Memory are both empty for a disk-only snapshot.
 	State, Memory, Disk string
 	// Tracked promises that Memory differs from Parent's only within Changed. If
 	// a capture was taken since Parent's and not saved, that does not hold.
 	Tracked bool
 	Changed []sparse.Range
-	VMM     VMM
+	// DiskTracked and DiskChanged are the same for Disk.
+	DiskTracked bool
+	DiskChanged []sparse.Range
+	VMM         VMM
 	// Blobs are the refs that the snapshot needs; it keeps them from collection.
 	Blobs []string
 }
@@ -40,22 +49,16 @@ func (s *Store) Save(ctx context.Context, req SaveRequest) (Saved, error) {
 	if err := req.validate(); err != nil {
 		return Saved{}, fmt.Errorf("save snapshot: %w", err)
 	}
-	parent, err := s.parent(ctx, req.Parent)
+	parent, lost, err := s.parent(ctx, req)
 	if err != nil {
 		return Saved{}, fmt.Errorf("save snapshot: %w", err)
 	}
-	var sources []source
-	if req.Memory != "" {
-		memory := source{part: Memory, path: req.Memory}
-		if req.Tracked {
-			memory.base, memory.changed = parent.File(Memory), req.Changed
-		}
-		sources = append(sources, source{part: State, path: req.State}, memory)
-	}
-	sources = append(sources, source{part: Disk, path: req.Disk})
-
 	m := &Manifest{Ref: join(req.Owner, KindManifest, newID()), VMM: req.VMM, Blobs: req.Blobs}
-	uploaded, err := s.pack(ctx, m, parent, sources)
+	uploaded, err := s.pack(ctx, m, parent, req.sources(parent))
+	if <-lost && err == nil {
+		req.ParentManifest = nil
+		return s.Save(ctx, req)
+	}
 	if err != nil {
 		return Saved{}, fmt.Errorf("save %s: %w", m.Ref, err)
 	}
@@ -69,11 +72,25 @@ func (s *Store) Save(ctx context.Context, req SaveRequest) (Saved, error) {
 	return Saved{Ref: m.Ref, Size: m.StoredSize(), Uploaded: uploaded + int64(len(data)), Manifest: m}, nil
 }
 
+func (r SaveRequest) sources(parent *Manifest) []source {
+	memory, disk := source{part: Memory, path: r.Memory}, source{part: Disk, path: r.Disk}
+	if r.Tracked {
+		memory.base, memory.changed = parent.File(Memory), r.Changed
+	}
+	if r.DiskTracked {
+		disk.base, disk.changed = parent.File(Disk), r.DiskChanged
+	}
+	if r.Memory == "" {
+		return []source{disk}
+	}
+	return []source{{part: State, path: r.State}, memory, disk}
+}
+
 func (r SaveRequest) validate() error {
 	if r.Disk == "" || (r.State == "") != (r.Memory == "") {
 		return fmt.Errorf("it needs a disk, and state and memory together or not at all: %w", ErrInvalid)
 	}
-	for _, c := range r.Changed {
+	for _, c := range slices.Concat(r.Changed, r.DiskChanged) {
 		if c.Offset < 0 || c.Length < 0 || c.Length > MaxFileSize-c.Offset {
 			return fmt.Errorf("changed range of %d bytes at %d: %w", c.Length, c.Offset, ErrInvalid)
 		}
@@ -86,15 +103,27 @@ func (r SaveRequest) validate() error {
 }
 
 // parent returns an empty manifest if there is none to build on. The files
-// hold everything, so a lost parent costs a full upload, not the sandbox.
-func (s *Store) parent(ctx context.Context, ref string) (*Manifest, error) {
-	if ref == "" {
-		return &Manifest{}, nil
+// hold everything, so a lost parent costs a full upload, not the sandbox. If the
+// caller had it at hand, lost says in a while whether S3 has lost it.
+func (s *Store) parent(ctx context.Context, req SaveRequest) (_ *Manifest, lost <-chan bool, _ error) {
+	missing := make(chan bool, 1)
+	if m := req.ParentManifest; m != nil && m.Ref == req.Parent {
+		go func() {
+			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			defer cancel()
+			_, err := s.s3.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: key(m.Ref)})
+			missing <- status(err) == http.StatusNotFound
+		}()
+		return m, missing, nil
 	}
-	m, err := s.Manifest(ctx, ref)
+	close(missing)
+	if req.Parent == "" {
+		return &Manifest{}, missing, nil
+	}
+	m, err := s.Manifest(ctx, req.Parent)
 	if isDamage(err) {
 		slog.WarnContext(ctx, "uploading a whole snapshot because its parent is damaged", "error", err)
-		return &Manifest{}, nil
+		return &Manifest{}, missing, nil
 	}
-	return m, err
+	return m, missing, err
 }

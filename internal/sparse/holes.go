@@ -48,24 +48,42 @@ func Overlay(dst, src string) ([]Range, error) {
 	return ranges, nil
 }
 
+// CopyRanges gives dst, which must read as zeros there, src's content within
+// ranges, which are in order: by reflink if it can, else keeping the holes. It
+// moves both files' offsets.
+func CopyRanges(dst, src *os.File, ranges []Range) error {
+	if ranges = share(dst, src, ranges); len(ranges) == 0 {
+		return nil
+	}
+	data, err := DataRanges(src)
+	if err != nil {
+		return err
+	}
+	return copyEach(dst, src, intersect(data, ranges))
+}
+
 func copyData(dst, src *os.File) ([]Range, error) {
 	ranges, err := DataRanges(src)
 	if err != nil {
 		return nil, err
 	}
+	return ranges, copyEach(dst, src, ranges)
+}
+
+func copyEach(dst, src *os.File, ranges []Range) error {
 	for _, r := range ranges {
 		if _, err := src.Seek(r.Offset, io.SeekStart); err != nil {
-			return nil, err
+			return err
 		}
 		if _, err := dst.Seek(r.Offset, io.SeekStart); err != nil {
-			return nil, err
+			return err
 		}
 		// Between files this is copy_file_range: no pass through our memory.
 		if _, err := io.CopyN(dst, src, r.Length); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return ranges, nil
+	return nil
 }
 
 const pageSize = 4096

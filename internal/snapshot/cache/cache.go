@@ -109,10 +109,12 @@ func (c *Cache) snapshot(ctx context.Context, k key, withMemory bool) (*Snapshot
 }
 
 // Has reports whether all of a snapshot or blob is here.
-func (c *Cache) Has(ref string) bool {
+func (c *Cache) Has(ref string) bool { return c.has(key{ref: ref}) }
+
+func (c *Cache) has(k key) bool {
 	c.mu.Lock()
 	defer c.unlock()
-	s := c.slots[key{ref: ref}]
+	s := c.slots[k]
 	return s != nil && c.present(s)
 }
 

@@ -87,7 +87,7 @@ func (c *Cache) relatives(m *snapshot.Manifest) []snapshot.Local {
 	var locals []snapshot.Local
 	for _, r := range found {
 		if theirs, err := c.readManifest(r.key); err == nil {
-			locals = append(locals, snapshot.Local{Manifest: theirs, Paths: r.paths(c.entryDir(r.key), theirs)})
+			locals = append(locals, snapshot.Local{Manifest: theirs, Paths: r.paths(c.entryDir(r.key), theirs), Intact: c.has(r.key)})
 		}
 		if len(locals) == maxRelatives {
 			break
