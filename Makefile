@@ -57,7 +57,7 @@ test-packages: test-setup
 # Every package whose tests use AWS, again, on a second emulator. It copies the
 # table for each transaction, which rules out the tests that make thousands.
 test-moto: test-setup
-	scripts/with-moto.sh env $(GO_TEST) -p 2 -skip 'ConcurrentCreates|RacingCreates|RandomActions' $$(scripts/aws-packages.sh)
+	scripts/with-moto.sh env $(GO_TEST) -p 2 -skip 'ConcurrentCreates|RacingCreates|RandomActions|AtScale' $$(scripts/aws-packages.sh)
 
 test-integration: test-setup
 	$(GO_TEST) -p 1 ./integration/...
