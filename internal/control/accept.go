@@ -43,7 +43,7 @@ func commit[T any](ctx context.Context, s *Service, req Request, change func(*st
 		traceNew(ctx, record, tx.Now)
 		if record.Advance(tx.Now) == sandbox.NeedPlacement {
 			// Without the list, the dispatcher places it.
-			hosts, _ := s.fleet.Hosts(ctx, acceptFleetAge)
+			hosts, _ := s.fleet.SomeWith(ctx, acceptFleetAge, record.LastHost)
 			if host := choose(hosts, record, tx.Now); host != nil {
 				record.Place(host.ID, tx.Now)
 			}
@@ -54,7 +54,7 @@ func commit[T any](ctx context.Context, s *Service, req Request, change func(*st
 	if err != nil || replayed {
 		return result, nil, err
 	}
-	s.announce(ctx, record)
+	s.announceAttended(ctx, record)
 	return result, record, nil
 }
 

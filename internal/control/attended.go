@@ -45,9 +45,12 @@ func CheckLive(record *sandbox.Sandbox) error {
 	return nil
 }
 
-// Launch creates a sandbox and returns it running, or leaves none. A keyed
+// Launch creates a sandbox and returns once it runs, or leaves none. The record
+// may be as it was accepted: its settings hold, and its state is behind. A keyed
 // repeat returns the same sandbox, or tries anew if that was canceled.
 func (s *Service) Launch(ctx context.Context, req Request, spec Spec, wait Waiter) (*sandbox.Sandbox, error) {
+	ctx, done := Attend(ctx)
+	defer done()
 	for key := req.Key.Key; ; {
 		accepted, err := s.Create(ctx, req, spec)
 		if err != nil {
@@ -65,6 +68,9 @@ func (s *Service) Launch(ctx context.Context, req Request, spec Spec, wait Waite
 // spent says that an earlier request had canceled it already.
 func (s *Service) deliver(ctx context.Context, req Request, created Accepted, wait Waiter) (_ *sandbox.Sandbox, spent bool, _ error) {
 	op, waitErr := wait(ctx, created.SandboxID, created.OperationID)
+	if record := Written(ctx, created.SandboxID); waitErr == nil && op.State == sandbox.OpSucceeded && record != nil && CheckLive(record) == nil {
+		return record, false, nil
+	}
 	record, readErr := s.Live(ctx, req.Org, created.SandboxID)
 	if waitErr == nil && op.State == sandbox.OpSucceeded && readErr == nil {
 		return record, false, nil
@@ -112,14 +118,19 @@ type Forked struct {
 // LaunchForks is Fork for copies that are returned running, or deleted. If
 // all were too slow, so is the whole, and a keyed repeat tries anew.
 func (s *Service) LaunchForks(ctx context.Context, req Request, id string, spec ForkSpec, wait Waiter) ([]Forked, error) {
+	ctx, done := Attend(ctx)
+	defer done()
 	for key := req.Key.Key; ; {
 		accepted, err := s.Fork(ctx, req, id, spec)
 		if err != nil {
 			return nil, err
 		}
+		// Until the snapshot is taken the children have no host, and so nobody to ask.
+		err = Outcome(wait(ctx, id, accepted.OperationID))
 		if len(accepted.Children) == 0 {
-			return nil, Outcome(wait(ctx, id, accepted.OperationID))
+			return nil, err
 		}
+		s.PlaceForks(ctx, accepted.Children)
 		forks := make([]Forked, len(accepted.Children))
 		var group sync.WaitGroup
 		for i, child := range accepted.Children {
@@ -163,6 +174,8 @@ func (s *Service) editLive(ctx context.Context, req Request, id string, change f
 // Connect returns a sandbox running, with at least timeout to go if it has a
 // deadline, and says whether it had to be woken. reboot wakes it from its disk alone.
 func (s *Service) Connect(ctx context.Context, req Request, id string, timeout time.Duration, reboot bool, wait Waiter) (_ *sandbox.Sandbox, woken bool, _ error) {
+	ctx, done := Attend(ctx)
+	defer done()
 	waking, err := s.editLive(ctx, req, id, func(record *sandbox.Sandbox, now time.Time) (string, error) {
 		return record.Claim(timeout, reboot, req.ID, now)
 	})
@@ -198,6 +211,8 @@ func (s *Service) unclaim(ctx context.Context, req Request, id, operationID stri
 // Sleep saves a sandbox to S3, with or without its memory, and ends its VM. One
 // that is there already is a CodeConflict; a repeat joins a save that is under way.
 func (s *Service) Sleep(ctx context.Context, req Request, id string, diskOnly bool, wait Waiter) error {
+	ctx, done := Attend(ctx)
+	defer done()
 	saving, err := s.editLive(ctx, req, id, func(record *sandbox.Sandbox, now time.Time) (string, error) {
 		switch heading := record.Heading(); {
 		case heading != sandbox.Suspended && heading != sandbox.Stopped:

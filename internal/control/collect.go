@@ -65,8 +65,18 @@ func (s *Service) Collect(ctx context.Context, org string) (snapshot.Collected, 
 	if err != nil {
 		return collected, err
 	}
-	return collected, forEach(spent, func(key store.Key) error { return remove(ctx, s.Store, store.Drops, key) })
+	return collected, forEach(slices.Collect(slices.Chunk(spent, dropsAtOnce)), func(keys []store.Key) error {
+		return s.Store.Update(ctx, func(tx *store.Tx) error {
+			for _, key := range keys {
+				store.Drops.Discard(tx, key)
+			}
+			return nil
+		})
+	})
 }
+
+// dropsAtOnce is how many spent drops one transaction removes. There is one for each wake's suspend.
+const dropsAtOnce = 50
 
 // pinsOf reads every record that pins an organization's objects.
 func (s *Service) pinsOf(ctx context.Context, org string, cutoff time.Time) ([]string, error) {

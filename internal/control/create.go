@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"sync"
 	"time"
 
 	"sandbar/internal/sandbox"
@@ -15,6 +16,8 @@ import (
 type Spec struct {
 	// Template is a reference such as "base" or "base:v2". Give it or Snapshot, an id.
 	Template, Snapshot string
+	// Resolved is optional: what ResolveForCreate has just made of Template.
+	Resolved *Resolved
 
 	Name     string
 	Env      map[string]string
@@ -63,7 +66,7 @@ func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted,
 		var template *sandbox.Template
 		if spec.Snapshot != "" {
 			template, err = s.startFromSnapshot(ctx, tx, record, spec.Snapshot)
-		} else if template, err = s.startFromTemplate(ctx, record); unresolved(err) {
+		} else if template, err = s.startFromTemplate(ctx, record, spec.Resolved); unresolved(err) {
 			cause, _ := errors.AsType[*sandbox.Error](err)
 			record.Fail(cause, tx.Now)
 			record.State, record.Env = sandbox.Deleted, nil
@@ -85,13 +88,33 @@ func unresolved(err error) bool {
 	return code == sandbox.CodeNotFound || code == sandbox.CodeFailedPrecondition
 }
 
-func (s *Service) startFromTemplate(ctx context.Context, record *sandbox.Sandbox) (*sandbox.Template, error) {
-	template, release, err := s.Resolve(ctx, record.Org, record.Template)
+// Resolved is what a reference to a template named.
+type Resolved struct {
+	template *sandbox.Template
+	release  *sandbox.Release
+}
+
+// ResolveForCreate is Resolve. Meanwhile it reads the hosts that the create will choose among.
+func (s *Service) ResolveForCreate(ctx context.Context, org, reference string) (*Resolved, error) {
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	// Half the age, so that the list is still good when it is used. A failure shows then.
+	reading.Go(func() { _, _ = s.fleet.Some(ctx, acceptFleetAge/2) })
+	template, release, err := s.Resolve(ctx, org, reference)
 	if err != nil {
 		return nil, err
 	}
-	record.Image, record.Shape = release.Image, record.Requested.Or(release.Shape).Or(s.defaultShape())
-	return template, nil
+	return &Resolved{template, release}, nil
+}
+
+func (s *Service) startFromTemplate(ctx context.Context, record *sandbox.Sandbox, from *Resolved) (_ *sandbox.Template, err error) {
+	if from == nil {
+		if from, err = s.ResolveForCreate(ctx, record.Org, record.Template); err != nil {
+			return nil, err
+		}
+	}
+	record.Image, record.Shape = from.release.Image, record.Requested.Or(from.release.Shape).Or(s.defaultShape())
+	return from.template, nil
 }
 
 func (s *Service) startFromSnapshot(ctx context.Context, tx *store.Tx, record *sandbox.Sandbox, id string) (*sandbox.Template, error) {

@@ -16,8 +16,27 @@ func (s *Service) Dispatch(ctx context.Context, bell queue.Doorbell) error {
 	if bell.Build != "" {
 		return s.dispatchBuild(ctx, bell)
 	}
-	var record *sandbox.Sandbox
-	err := s.Store.Update(ctx, func(tx *store.Tx) (err error) {
+	record, err := s.advance(ctx, bell)
+	if err != nil || record == nil {
+		return err
+	}
+	s.announceForks(ctx, record)
+	switch record.Need() {
+	case sandbox.NeedHost:
+		ctx, span := traceDispatch(ctx, record.Head())
+		defer span.End()
+		s.ringHost(ctx, record.Host, record.ID)
+	case sandbox.NeedPlacement:
+		s.signalShortage(record)
+		s.noteShortage(ctx, store.Shortage{Sandbox: record.ID, Shape: record.Shape})
+		return s.queue.Ring(ctx, s.Settings.DispatchQueueURL, queue.Doorbell{Sandbox: record.ID, Round: round(record)}, retryDelay)
+	}
+	return nil
+}
+
+// advance writes what moveOn does. It returns nil if the sandbox is gone or the bell outdated.
+func (s *Service) advance(ctx context.Context, bell queue.Doorbell) (record *sandbox.Sandbox, err error) {
+	err = s.Store.Update(ctx, func(tx *store.Tx) (err error) {
 		if record, err = store.Sandboxes.Find(ctx, tx, store.SandboxKey(bell.Sandbox)); err != nil || record == nil {
 			return err
 		}
@@ -31,22 +50,10 @@ func (s *Service) Dispatch(ctx context.Context, bell queue.Doorbell) error {
 		}
 		return err
 	})
-	if err != nil || record == nil {
-		return err
+	if err == nil && record != nil {
+		s.signalAbandoned(record)
 	}
-	s.signalAbandoned(record)
-	s.announceForks(ctx, record)
-	switch record.Need() {
-	case sandbox.NeedHost:
-		ctx, span := traceDispatch(ctx, record.Head())
-		defer span.End()
-		s.ringHost(ctx, record.Host, record.ID)
-	case sandbox.NeedPlacement:
-		s.signalShortage(record)
-		s.noteShortage(ctx, store.Shortage{Sandbox: record.ID, Shape: record.Shape})
-		return s.queue.Ring(ctx, s.Settings.DispatchQueueURL, queue.Doorbell{Sandbox: record.ID, Round: round(record)}, retryDelay)
-	}
-	return nil
+	return record, err
 }
 
 // round is never zero.
@@ -75,7 +82,10 @@ func (s *Service) moveOn(ctx context.Context, tx *store.Tx, record *sandbox.Sand
 
 // placeOrFail returns false if the head of the line goes on waiting.
 func (s *Service) placeOrFail(ctx context.Context, record *sandbox.Sandbox, now time.Time) (bool, error) {
-	hosts, err := s.fleet.Hosts(ctx, dispatchFleetAge)
+	hosts, err := s.fleet.SomeWith(ctx, dispatchFleetAge, record.LastHost)
+	if err == nil && choose(hosts, record, now) == nil {
+		hosts, err = s.fleet.Hosts(ctx, dispatchFleetAge)
+	}
 	if err == nil && incompatible(hosts, record, now) != nil {
 		hosts, err = s.fleet.Hosts(ctx, 0) // a refusal must not rest on a cached list
 	}

@@ -26,9 +26,23 @@ const (
 // The caller has checked that the operation is its own; credential is the
 // bearer token with which to ask the owning host.
 func (s *Service) Await(ctx context.Context, credential, sandboxID, operationID string, longest time.Duration) (*sandbox.Operation, error) {
+	return s.AwaitWritten(ctx, credential, sandboxID, operationID, longest, nil)
+}
+
+// AwaitWritten is Await for a caller who may have just written the sandbox's
+// record. If all goes well it then reads nothing.
+func (s *Service) AwaitWritten(ctx context.Context, credential, sandboxID, operationID string, longest time.Duration, written *sandbox.Sandbox) (*sandbox.Operation, error) {
 	waiting, cancel := context.WithTimeout(ctx, min(longest, MaxAwait))
 	defer cancel()
-	pace, rungAt, askedAt := pacer{longest: time.Second}, int64(-1), int64(-1)
+	pace, heardAt, rungAt, askedAt := pacer{longest: time.Second}, int64(-1), int64(-1), int64(-1)
+	if written != nil && written.Placed() {
+		if op := written.Operation(operationID); op != nil && !op.Done() {
+			if op = s.hearEnding(waiting, credential, written, *op); op != nil {
+				return op, nil
+			}
+			heardAt = written.Epoch
+		}
+	}
 	for {
 		changed, stop := s.watch(sandboxID)
 		op, record, err := s.readOperation(ctx, sandboxID, operationID)
@@ -39,6 +53,12 @@ func (s *Service) Await(ctx context.Context, credential, sandboxID, operationID 
 		switch {
 		case record.Operation(operationID) == nil, !record.Placed():
 			pace.wait(waiting, changed)
+		case heardAt != record.Epoch:
+			heardAt = record.Epoch
+			if op = s.hearEnding(waiting, credential, record, *op); op != nil {
+				stop()
+				return op, nil
+			}
 		case s.owns(record):
 			if rungAt != record.Epoch {
 				rungAt = record.Epoch

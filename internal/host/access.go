@@ -41,6 +41,22 @@ func (h *Host) Acquire(id string, source sandbox.Source) (*access.Guest, error) 
 	return r.door.enter(source)
 }
 
+// Operation implements access.Host.
+func (h *Host) Operation(sandboxID, id string) *sandbox.Operation {
+	if r := h.resident(sandboxID); r != nil {
+		if record := r.known.Load(); record != nil && record.Placed() && record.Host == h.id {
+			if op := record.Operation(id); op != nil {
+				return op
+			}
+		}
+	}
+	// Second, since an operation is added here before it leaves the worker's record.
+	if op, ok := h.ended.Peek(id); ok && op.Sandbox == sandboxID {
+		return op
+	}
+	return nil
+}
+
 // Console implements access.Host.
 func (h *Host) Console(id string) ([]byte, error) {
 	m := h.machineOf(id)

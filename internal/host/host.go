@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
 	"sandbar/internal/build"
@@ -28,6 +29,8 @@ import (
 	"sandbar/internal/store"
 	"sandbar/internal/vmm"
 )
+
+const endedKept = 256
 
 // Config holds a Host's parts.
 type Config struct {
@@ -65,6 +68,8 @@ type Host struct {
 	changes changes
 	builds  builds
 	failed  failures
+	// ended holds the latest operations that workers finished, for those who wait on them.
+	ended *lru.Cache[string, *sandbox.Operation]
 
 	mu        sync.Mutex
 	residents map[string]*resident
@@ -78,6 +83,7 @@ func New(ctx context.Context, cfg Config) (*Host, error) {
 		Config: cfg, life: ctx, compat: compatOf(cfg.Driver),
 		residents: map[string]*resident{},
 	}
+	h.ended, _ = lru.New[string, *sandbox.Operation](endedKept) // fails only for a size below 1
 	h.lease.stale = make(chan struct{}, 1)
 	h.pools, h.builds.bells = newPools(h), map[string]chan struct{}{}
 	bootTime, agentTime := 20*time.Second, 20*time.Second

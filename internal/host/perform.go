@@ -67,8 +67,8 @@ func (r *resident) perform(ctx context.Context, op sandbox.Operation) error {
 		}
 		return true
 	})
-	// The next operation may take long, and commands need not wait for it.
-	if written == nil && r.servable() && r.record.Head() != nil && r.record.State == sandbox.Running && r.machine.running {
+	// Commands need not wait for the next operation, nor for settle's read of the egress cap.
+	if written == nil && r.servable() && r.record.State == sandbox.Running && r.machine.running {
 		r.door.open(r.record, r.machine.client, r.host.Ready)
 	}
 	return written

@@ -15,6 +15,8 @@ const (
 	poolTick = time.Second
 	// poolListAge bounds how long a change to the pools, or to the fleet that shares them, goes unnoticed.
 	poolListAge = 5 * time.Second
+	// Every host reads the whole fleet, so in a large one each does so less often.
+	fleetAgePerHost = 100 * time.Millisecond
 	// poolCheckInterval is how often each member's agent must answer.
 	poolCheckInterval = 15 * time.Second
 	// poolBackOff follows a member that failed to start.
@@ -26,6 +28,8 @@ const (
 // and it does not outlive the daemon.
 type pools struct {
 	host *Host
+	// fleetAge is how old the list of hosts may be. Only keep uses it.
+	fleetAge time.Duration
 
 	mu       sync.Mutex
 	ready    []*member
@@ -128,7 +132,8 @@ func (p *pools) shares(ctx context.Context, fleet *store.Fleet) ([]*sandbox.Warm
 	if all = slices.DeleteFunc(all, func(pool *sandbox.WarmPool) bool { return !pool.Enabled }); len(all) == 0 {
 		return nil, err
 	}
-	hosts, err := fleet.Hosts(ctx, poolListAge)
+	hosts, err := fleet.Hosts(ctx, p.fleetAge)
+	p.fleetAge = max(poolListAge, min(time.Duration(len(hosts))*fleetAgePerHost, p.host.Settings.HostLease/2))
 	open := slices.DeleteFunc(slices.Clone(hosts), func(h *sandbox.Host) bool { return !h.Open(time.Now()) })
 	rank := slices.IndexFunc(open, func(h *sandbox.Host) bool { return h.ID == p.host.id })
 	if rank < 0 {

@@ -26,7 +26,10 @@ type resident struct {
 	door      *door
 	// evict asks the worker to move its sandbox to another host.
 	evict atomic.Bool
+	// known is record, for other goroutines.
+	known atomic.Pointer[sandbox.Sandbox]
 
+	table   *store.Recall
 	record  *sandbox.Sandbox
 	machine *machine
 	clock   clock
@@ -39,7 +42,7 @@ type resident struct {
 // startWorker needs h.mu. m is the sandbox's VM, if it has one already.
 func (h *Host) startWorker(id string, m *machine) {
 	r := &resident{
-		host: h, id: id, log: slog.With("sandbox_id", id), bell: make(chan struct{}, 1),
+		host: h, id: id, log: slog.With("sandbox_id", id), bell: make(chan struct{}, 1), table: h.Store.Recall(),
 		door: &door{changed: func() { h.changes.announce(id) }, refusal: access.ErrNotHere, inside: map[sandbox.Source]int{}},
 	}
 	if m != nil {
@@ -93,13 +96,15 @@ func (r *resident) retire() bool {
 }
 
 // converge reads the record and works until the VM agrees with it and nothing is pending.
-func (r *resident) converge(ctx context.Context) (err error) {
+func (r *resident) converge(ctx context.Context) error {
 	if r.machine != nil && !r.machine.alive() {
 		r.door.shut(access.ErrCrashed, 0)
 	}
-	if r.record, err = store.Sandboxes.Find(ctx, r.host.Store, store.SandboxKey(r.id)); err != nil {
+	latest, err := store.Sandboxes.Find(ctx, r.table, store.SandboxKey(r.id))
+	if err != nil {
 		return err
 	}
+	r.know(latest)
 	for err == nil {
 		record := r.record
 		mine := record != nil && record.Host == r.host.id
@@ -135,6 +140,17 @@ func (r *resident) converge(ctx context.Context) (err error) {
 	return err
 }
 
+// know takes record, which may be nil, as the newest.
+func (r *resident) know(record *sandbox.Sandbox) {
+	if record != nil {
+		for _, op := range record.Finished {
+			r.host.ended.Add(op.ID, &op)
+		}
+	}
+	r.record = record
+	r.known.Store(record)
+}
+
 // settle runs or pauses the VM, and opens its door, as the record says.
 func (r *resident) settle(ctx context.Context) error {
 	if r.record.State == sandbox.Paused {
@@ -167,7 +183,7 @@ func (r *resident) dropMachine() {
 func (r *resident) write(ctx context.Context, change func(s *sandbox.Sandbox, now time.Time) bool) error {
 	for epoch := r.record.Epoch; ; {
 		var latest *sandbox.Sandbox
-		err := r.host.Store.Update(ctx, func(tx *store.Tx) (err error) {
+		err := r.table.Update(ctx, func(tx *store.Tx) (err error) {
 			if latest, err = store.Sandboxes.Find(ctx, tx, store.SandboxKey(r.id)); latest == nil || latest.Epoch != epoch {
 				return err
 			}
@@ -180,7 +196,7 @@ func (r *resident) write(ctx context.Context, change func(s *sandbox.Sandbox, no
 			return nil
 		})
 		if err == nil {
-			r.record = latest
+			r.know(latest)
 			r.passOn(ctx)
 			r.host.changes.announce(r.id)
 			return nil

@@ -57,6 +57,13 @@ func (k *Kind[T]) Delete(tx *Tx, key Key) {
 	tx.stage(key, func(ctx context.Context) error { return k.change(ctx, tx, key, nil) })
 }
 
+// Discard is Delete with no read and no condition, for a record that has no
+// pins, links or derived writes.
+func (k *Kind[T]) Discard(tx *Tx, key Key) {
+	tx.blind[key] = true
+	k.Delete(tx, key)
+}
+
 // Overwrite is Put with no condition, for a record that has one writer or that
 // another record in tx guards.
 func (k *Kind[T]) Overwrite(tx *Tx, record *T) {

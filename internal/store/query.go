@@ -32,6 +32,10 @@ func (k *Kind[T]) List(ctx context.Context, s *Store, q Query) ([]*T, error) {
 	if err != nil {
 		return nil, err
 	}
+	return decodeAll[T](items)
+}
+
+func decodeAll[T any](items []*item) (_ []*T, err error) {
 	records := make([]*T, len(items))
 	for i, each := range items {
 		if records[i], err = decode[T](each); err != nil {

@@ -46,37 +46,51 @@ type Tx struct {
 // recognize its work, by an id or an idempotency record. For the same reason an
 // error with CodeUnavailable leaves the outcome unknown.
 func (s *Store) Update(ctx context.Context, change func(*Tx) error) error {
-	wait := backoff{until: time.Now().Add(patience)}
-	for {
+	_, err := s.update(ctx, nil, change)
+	return err
+}
+
+// update returns the attempt that committed. The first takes assumed, if set, for read.
+func (s *Store) update(ctx context.Context, assumed *item, change func(*Tx) error) (*Tx, error) {
+	for wait := (backoff{until: time.Now().Add(patience)}); ; assumed = nil {
 		tx := &Tx{
 			store: s, Now: time.Now().UTC(), seen: map[Key]*item{}, staged: map[Key]func(context.Context) error{},
 			writes: map[Key]*item{}, blind: map[Key]bool{}, dropped: map[string]*Dropped{},
 			usage: map[string]counters{}, retried: wait.tries > 0,
 		}
-		if err := change(tx); err != nil {
-			return err
+		if assumed != nil {
+			tx.seen[assumed.key()] = assumed
 		}
-		// Staged writes can stage more.
-		for len(tx.order) > 0 {
-			key := tx.order[0]
-			tx.order = tx.order[1:]
-			if err := tx.staged[key](ctx); err != nil {
-				return err
-			}
+		err := tx.prepare(ctx, change)
+		if assumed != nil && (err != nil || tx.writes[assumed.key()] == nil || tx.blind[assumed.key()]) {
+			continue // nothing would check the assumption
 		}
-		err := tx.settleUsage(ctx)
-		if err == nil {
+		if err != nil {
+			return nil, err
+		}
+		if err = tx.settleUsage(ctx); err == nil {
 			err = tx.commit(ctx, &wait)
 		} else if !errors.Is(err, errStale) {
-			return err
+			return nil, err
 		}
 		if err == nil {
-			return nil
+			return tx, nil
 		}
-		if !errors.Is(err, errStale) || !wait.sleep(ctx) {
-			return unavailable(fmt.Errorf("write %d items: %w", len(tx.writes), err))
+		if !errors.Is(err, errStale) || assumed == nil && !wait.sleep(ctx) {
+			return nil, unavailable(fmt.Errorf("write %d items: %w", len(tx.writes), err))
 		}
 	}
+}
+
+func (tx *Tx) prepare(ctx context.Context, change func(*Tx) error) error {
+	err := change(tx)
+	// Staged writes can stage more.
+	for err == nil && len(tx.order) > 0 {
+		key := tx.order[0]
+		tx.order = tx.order[1:]
+		err = tx.staged[key](ctx)
+	}
+	return err
 }
 
 // Hold makes the commit conditional on a record that tx read but does not write.

@@ -137,7 +137,7 @@ func (a *API) create(timeout time.Duration) func(*rest.Call, *createRequest) (*c
 		if err != nil {
 			return nil, err
 		}
-		if spec.Template, spec.Snapshot, err = a.findSource(c, parseName(in.TemplateID)); err != nil {
+		if err := a.findSource(c, parseName(in.TemplateID), &spec); err != nil {
 			return nil, err
 		}
 		req := keyedRequest(c, in)
@@ -170,21 +170,24 @@ func (n name) template() string {
 	return n.name + ":" + n.tag
 }
 
-// findSource returns either a template's reference or a snapshot's id.
-func (a *API) findSource(c *rest.Call, source name) (template, snapshot string, _ error) {
+// findSource gives spec either a template or a snapshot.
+func (a *API) findSource(c *rest.Call, source name, spec *control.Spec) (err error) {
 	if source.isSnapshotID() {
-		return "", source.name, nil
+		spec.Snapshot = source.name
+		return nil
 	}
-	_, _, err := a.control.Resolve(c.Context(), c.Principal.Org, source.template())
+	spec.Resolved, err = a.control.ResolveForCreate(c.Context(), c.Principal.Org, source.template())
 	switch sandbox.CodeOf(err) {
 	case sandbox.CodeFailedPrecondition:
-		return "", "", rest.WithStatus(http.StatusNotFound, err)
+		return rest.WithStatus(http.StatusNotFound, err)
 	case sandbox.CodeNotFound:
 		named, listErr := a.control.SnapshotsNamed(c.Context(), c.Principal.Org, source.name, cmp.Or(source.tag, defaultTag))
 		if len(named) == 0 {
-			return "", "", cmp.Or(listErr, err)
+			return cmp.Or(listErr, err)
 		}
-		return "", named[0].ID, nil
+		spec.Snapshot = named[0].ID
+		return nil
 	}
-	return source.template(), "", err
+	spec.Template = source.template()
+	return err
 }

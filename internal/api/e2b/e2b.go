@@ -128,7 +128,7 @@ func stopUnsafeRetry(c *rest.Call, req control.Request, err error) error {
 func (a *API) waiter(c *rest.Call) control.Waiter {
 	until := time.Now().Add(patience)
 	return func(ctx context.Context, sandboxID, operationID string) (*sandbox.Operation, error) {
-		return a.data.Await(ctx, apiKey(c.R), sandboxID, operationID, time.Until(until))
+		return a.data.AwaitWritten(ctx, apiKey(c.R), sandboxID, operationID, time.Until(until), control.Written(ctx, sandboxID))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"sandbar/internal/api/rest"
@@ -29,7 +30,13 @@ var preferWait = rest.Param{
 func addAccepted[In any](a *API, r *rest.Router, route rest.Route, start func(*rest.Call, *In) (control.Accepted, error)) {
 	route.Keyed, route.Status, route.Params = true, http.StatusAccepted, append(route.Params, preferWait)
 	rest.JSON(r, route, func(c *rest.Call, in *In) (acceptedOperation, error) {
-		until := time.Now().Add(preferredWait(c.R))
+		wait := preferredWait(c.R)
+		until := time.Now().Add(wait)
+		if wait > 0 {
+			ctx, done := control.Attend(c.Context())
+			defer done()
+			c.R = c.R.WithContext(ctx)
+		}
 		accepted, err := start(c, in)
 		if err != nil {
 			return acceptedOperation{}, err
@@ -44,16 +51,23 @@ func (a *API) awaitAccepted(c *rest.Call, accepted control.Accepted, until time.
 	op := accepted.Ended
 	if left := time.Until(until); op == nil && left > 0 {
 		var err error
-		if op, err = a.Data.Await(c.Context(), rest.Bearer(c.R), view.SandboxID, view.OperationID, left); err != nil {
+		written := control.Written(c.Context(), view.SandboxID)
+		if op, err = a.Data.AwaitWritten(c.Context(), rest.Bearer(c.R), view.SandboxID, view.OperationID, left, written); err != nil {
 			slog.WarnContext(c.Context(), "cannot wait", "request_id", c.RequestID, "operation_id", view.OperationID, "error", err)
 		}
 	}
 	if op != nil && op.Done() {
 		view.Operation = renderOperation(op)
+		if time.Now().Before(until) {
+			a.Control.PlaceForks(c.Context(), accepted.Children)
+		}
 	}
-	for _, child := range accepted.Children {
-		view.Children = append(view.Children, a.awaitAccepted(c, child, until))
+	view.Children = make([]acceptedOperation, len(accepted.Children))
+	var children sync.WaitGroup
+	for i, child := range accepted.Children {
+		children.Go(func() { view.Children[i] = a.awaitAccepted(c, child, until) })
 	}
+	children.Wait()
 	return view
 }
 

@@ -36,6 +36,10 @@ func addGuestRoutes(router *rest.Router, data *dataplane.Service) {
 	g.addMachine(router)
 	rest.Raw(router, rest.Route{Method: http.MethodPost, Path: dataplane.RelayPath, ID: "relay", Tier: rest.Unlisted, Access: rest.SessionToken},
 		func(c *rest.Call) error { return data.ServeRelay(c.W, c.R) })
+	rest.JSON(router, rest.Route{Method: http.MethodGet, Path: dataplane.EndingPath, ID: "hearEnding", Tier: rest.Unlisted},
+		func(c *rest.Call, _ *rest.None) (*dataplane.Ending, error) {
+			return data.ServeEnding(c.R, c.Principal.Org, rest.Bearer(c.R))
+		})
 }
 
 // guestRoute gives a route its scope, and has its errors put in this dialect's terms.

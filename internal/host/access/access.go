@@ -53,6 +53,9 @@ type Host interface {
 	// or re-read the record, or the answer of Acquire may have changed. Call it
 	// before reading, and call stop when done with it.
 	Changed(id string) (changed <-chan struct{}, stop func())
+	// Operation returns one that this host has in hand or has lately ended, as
+	// it last saw it, or else nil. Do not change it.
+	Operation(sandboxID, id string) *sandbox.Operation
 	// Console returns the end of the VM's console output, or ErrNotHere.
 	Console(id string) ([]byte, error)
 	// Egress reports on the VM's outbound connections, or fails with ErrNotHere.
