@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -20,30 +21,55 @@ import (
 
 var printCounts = flag.Bool("counts", false, "print the figures of TestRoundTripsInSequence")
 
-// tripLength is added to every AWS call, so that calls which run side by side are seen to overlap.
-const tripLength = 150 * time.Millisecond
-
-// unrelated are the calls that go by the clock and not by the request: long
-// polls, leases, pools, activity reports, shared rate limits and the reconciler.
-var unrelated = []faults.Match{
-	{Action: "ReceiveMessage"}, {Action: "DeleteMessageBatch"}, {Component: "reconciler"},
-	{Component: "hostd-*", Body: `"hosts#`}, {Body: `"warm-pools"`}, {Body: `"activity#`}, {Body: `"rate#`},
+// slowed are the calls that should run beside others. Making them long lets that
+// show on a busy machine too, and cannot hide a call that is waited for.
+var slowed = []faults.Rule{
+	{Match: faults.Match{Component: "api", Action: "GetItem"}, Fault: faults.Delay(400 * time.Millisecond)},
+	{Match: faults.Match{Component: "api", Action: "Query"}, Fault: faults.Delay(400 * time.Millisecond)},
+	{Match: faults.Match{Component: "api", Action: "SendMessage"}, Fault: faults.Delay(1500 * time.Millisecond)},
+	{Match: faults.Match{Component: "hostd-*", Body: `"audit#`}, Fault: faults.Delay(time.Second)},
 }
 
-// callsDuring returns the AWS calls that began while work ran, but for those refused by an injected conflict.
+// byTheClock says whether a call is made at intervals, whatever is asked.
+func byTheClock(call faults.Call) bool {
+	kinds := []string{"api-key", "rate"}
+	if strings.HasPrefix(call.Component, "hostd-") {
+		kinds = append(kinds, "hosts", "warm-pools", "activity", "templates", "host-sandboxes", "builds-on")
+	}
+	return call.Component == "reconciler" || call.Action == "ReceiveMessage" || call.Action == "DeleteMessageBatch" || slices.Contains(kinds, subject(call))
+}
+
+// callsDuring returns the AWS calls that work caused while it ran, but for those
+// refused by an injected conflict.
 func callsDuring(stack *harness.Stack, work func()) []faults.Call {
-	time.Sleep(3 * tripLength) // what the work before left in the background
 	began := time.Now()
 	work()
-	ended, skipped := time.Now(), map[time.Time]bool{}
-	time.Sleep(2 * tripLength)
-	for _, match := range unrelated {
-		for _, call := range stack.Faults.Calls(match) {
-			skipped[call.Start] = true
-		}
-	}
+	ended := time.Now()
+	time.Sleep(100 * time.Millisecond) // the proxy notes a call's end after its caller has the reply
+	renewingKey := map[string]bool{}
 	return slices.DeleteFunc(stack.Faults.Calls(faults.Match{}), func(call faults.Call) bool {
-		return call.Start.Before(began) || call.Start.After(ended) || skipped[call.Start] || slices.Contains(call.Faults, "conflict")
+		switch kind := subject(call); {
+		case call.Start.Before(began) || call.Start.After(ended):
+			return true
+		case kind == "api-key":
+			renewingKey[call.Component] = true
+		case kind == "orgs" && renewingKey[call.Component]:
+			renewingKey[call.Component] = false
+			return true
+		}
+		return byTheClock(call) || slices.Contains(call.Faults, "conflict")
+	})
+}
+
+// awaited leaves out a worker's reads after it has written the sandbox: the
+// answer is on its way by then. A waiter who needed the table would read the operation.
+func awaited(calls []faults.Call) []faults.Call {
+	written := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(calls), func(call faults.Call) bool {
+		if call.Component != "api" && call.Action == "TransactWriteItems" && strings.Contains(call.Body, `"sandbox#`) {
+			written[call.Component] = true
+		}
+		return written[call.Component] && call.Action == "GetItem" && (subject(call) == "sandbox" || subject(call) == "orgs")
 	})
 }
 
@@ -51,12 +77,22 @@ func callsDuring(stack *harness.Stack, work func()) []faults.Call {
 // That bounds from above the round trips that the caller waited for.
 func inSequence(calls []faults.Call) (chain []string) {
 	var last time.Time
-	for _, call := range slices.SortedFunc(slices.Values(calls), func(a, b faults.Call) int { return a.End.Compare(b.End) }) {
+	for _, call := range slices.SortedFunc(slices.Values(awaited(calls)), func(a, b faults.Call) int { return a.End.Compare(b.End) }) {
 		if call.Start.After(last) && !call.End.IsZero() {
-			chain, last = append(chain, call.Component+" "+call.Action), call.End
+			chain, last = append(chain, strings.TrimSpace(call.Component+" "+call.Action+" "+subject(call))), call.End
 		}
 	}
 	return chain
+}
+
+var partitionKind = regexp.MustCompile(`[":]pk":\{"S":"([\w-]+)`)
+
+// subject is the kind of item that a call reads or writes, if it is only one.
+func subject(call faults.Call) string {
+	if kinds := partitionKind.FindAllStringSubmatch(call.Body, 2); len(kinds) == 1 {
+		return kinds[0][1]
+	}
+	return ""
 }
 
 // writeUnits is what DynamoDB would charge for the calls' writes to the table,
@@ -94,21 +130,21 @@ func writeUnits(calls []faults.Call, sizes map[string]int) (units int) {
 func TestRoundTripsInSequence(t *testing.T) {
 	stack := bootedStack(t)
 	owner := stack.NewOrg(t)
-	defer stack.Faults.Add(faults.Rule{Fault: faults.Delay(tripLength)})()
+	for _, rule := range slowed {
+		defer stack.Faults.Add(rule)()
+	}
 	table, sizes := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0), map[string]int{}
 	fmt.Fprintln(table, "AWS round trips\tIn sequence\tAt most\tCalls\tWrite units\tThe sequence")
 
-	// The targets are for warm caches. Those expire by the clock, so the best of a few tries counts.
+	// The targets are for warm caches. A host may not have the template or the route yet, so there are a few tries.
 	count := func(row string, most int, work func()) {
 		t.Helper()
 		var calls []faults.Call
-		for range 6 {
-			for _, origin := range []string{owner.URL, stack.Host(0).URL, stack.Host(1).URL} {
-				owner.Get(t, origin+"/v1/usage")
-			}
+		for range 5 {
 			if calls = callsDuring(stack, work); len(inSequence(calls)) <= most {
 				break
 			}
+			t.Logf("%s: %q", row, inSequence(calls))
 		}
 		chain := inSequence(calls)
 		if len(chain) > most {
@@ -147,7 +183,6 @@ func TestRoundTripsInSequence(t *testing.T) {
 		return
 	}
 	for _, step := range [][3]string{{"suspend", http.MethodPost, ":suspend"}, {"wake", http.MethodPost, ":wake"}, {"delete", http.MethodDelete, ""}} {
-		owner.Get(t, "/v1/usage")
 		calls := callsDuring(stack, func() { box.Do(t, step[1], box.Path(step[2]), nil, "Prefer", "wait").Expect(t, http.StatusAccepted) })
 		chain := inSequence(calls)
 		fmt.Fprintf(table, "%s\t%d\t-\t%d\t%d\t%s\n", step[0], len(chain), len(calls), writeUnits(calls, sizes), strings.Join(chain, ", "))

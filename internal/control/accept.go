@@ -35,7 +35,12 @@ func commit[T any](ctx context.Context, s *Service, req Request, change func(*st
 			return result, err
 		}
 		if record.AsksToStore(tx.Now) {
-			if err := s.checkStorage(ctx, record.Org); err != nil {
+			if req.org != nil {
+				err = req.org.CheckStorage()
+			} else {
+				err = s.checkStorage(ctx, record.Org)
+			}
+			if err != nil {
 				return result, err
 			}
 		}

@@ -58,6 +58,9 @@ type Request struct {
 	// ID goes into the logs of the work that follows.
 	ID  string
 	Key store.Idempotency
+
+	// org is set if it has been read for this request already.
+	org *sandbox.Org
 }
 
 // Accepted names the operation that a request became.

@@ -53,6 +53,14 @@ func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted,
 	if err := s.checkSpec(spec); err != nil {
 		return Accepted{}, err
 	}
+	// A failure is judged within the change, since a repeat must be replayed all the same.
+	var resolveErr error
+	if spec.Snapshot == "" && spec.Resolved == nil {
+		spec.Resolved, resolveErr = s.ResolveForCreate(ctx, req.Org, spec.Template)
+	}
+	if spec.Resolved != nil {
+		req.org = spec.Resolved.org
+	}
 	return s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
 		record := &sandbox.Sandbox{
 			ID: sandbox.NewID(sandbox.SandboxPrefix), Org: req.Org, State: sandbox.Creating, CreatedAt: tx.Now,
@@ -64,9 +72,13 @@ func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted,
 			return accepted, nil, err
 		}
 		var template *sandbox.Template
-		if spec.Snapshot != "" {
+		switch err = resolveErr; {
+		case spec.Snapshot != "":
 			template, err = s.startFromSnapshot(ctx, tx, record, spec.Snapshot)
-		} else if template, err = s.startFromTemplate(ctx, record, spec.Resolved); unresolved(err) {
+		case err == nil:
+			release := spec.Resolved.release
+			template, record.Image, record.Shape = spec.Resolved.template, release.Image, record.Requested.Or(release.Shape).Or(s.defaultShape())
+		case unresolved(err):
 			cause, _ := errors.AsType[*sandbox.Error](err)
 			record.Fail(cause, tx.Now)
 			record.State, record.Env = sandbox.Deleted, nil
@@ -88,33 +100,26 @@ func unresolved(err error) bool {
 	return code == sandbox.CodeNotFound || code == sandbox.CodeFailedPrecondition
 }
 
-// Resolved is what a reference to a template named.
+// Resolved is what a create needs to know of its template and organization.
 type Resolved struct {
 	template *sandbox.Template
 	release  *sandbox.Release
+	org      *sandbox.Org
 }
 
-// ResolveForCreate is Resolve. Meanwhile it reads the hosts that the create will choose among.
-func (s *Service) ResolveForCreate(ctx context.Context, org, reference string) (*Resolved, error) {
+// ResolveForCreate is Resolve, with a create's other reads made at the same time.
+// If one of those fails, the create makes it again.
+func (s *Service) ResolveForCreate(ctx context.Context, org, reference string) (_ *Resolved, err error) {
+	var found Resolved
 	var reading sync.WaitGroup
-	defer reading.Wait()
-	// Half the age, so that the list is still good when it is used. A failure shows then.
+	// Half the age, so that the list is still good when it is used.
 	reading.Go(func() { _, _ = s.fleet.Some(ctx, acceptFleetAge/2) })
-	template, release, err := s.Resolve(ctx, org, reference)
-	if err != nil {
+	reading.Go(func() { found.org, _ = store.Orgs.Find(ctx, s.Store, store.OrgKey(org)) })
+	found.template, found.release, err = s.Resolve(ctx, org, reference)
+	if reading.Wait(); err != nil {
 		return nil, err
 	}
-	return &Resolved{template, release}, nil
-}
-
-func (s *Service) startFromTemplate(ctx context.Context, record *sandbox.Sandbox, from *Resolved) (_ *sandbox.Template, err error) {
-	if from == nil {
-		if from, err = s.ResolveForCreate(ctx, record.Org, record.Template); err != nil {
-			return nil, err
-		}
-	}
-	record.Image, record.Shape = from.release.Image, record.Requested.Or(from.release.Shape).Or(s.defaultShape())
-	return from.template, nil
+	return &found, nil
 }
 
 func (s *Service) startFromSnapshot(ctx context.Context, tx *store.Tx, record *sandbox.Sandbox, id string) (*sandbox.Template, error) {
