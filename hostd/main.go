@@ -70,7 +70,10 @@ func run() error {
 		return err
 	}
 	cloud, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(
-		func(transport *http.Transport) { transport.ResponseHeaderTimeout = set.QueuePoll + answerTime })))
+		func(transport *http.Transport) {
+			transport.ResponseHeaderTimeout = set.QueuePoll + answerTime
+			transport.MaxIdleConnsPerHost = settings.IdleAWSConnections
+		})))
 	if err != nil {
 		return fmt.Errorf("read AWS settings: %w", err)
 	}

@@ -5,12 +5,14 @@ package lambdas
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"os"
 	"sync"
 
 	"github.com/aws/aws-lambda-go/events"
 	"github.com/aws/aws-lambda-go/lambda"
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 
 	"sandbar/internal/control"
@@ -28,7 +30,8 @@ func Main[Settings any](build func(Settings, aws.Config) lambda.Handler) {
 	}
 	var cloud aws.Config
 	if err == nil {
-		cloud, err = config.LoadDefaultConfig(context.Background())
+		cloud, err = config.LoadDefaultConfig(context.Background(), config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(
+			func(transport *http.Transport) { transport.MaxIdleConnsPerHost = settings.IdleAWSConnections })))
 	}
 	if err != nil {
 		slog.Error("cannot start", "error", err)

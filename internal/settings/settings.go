@@ -103,3 +103,7 @@ func Parse[T any](environ []string) (T, error) {
 	}
 	return parsed, nil
 }
+
+// IdleAWSConnections are kept to each service. With the SDK's 10, a read of 16
+// shards or a fetch of 16 ranges would make new TLS connections each time.
+const IdleAWSConnections = 64
