@@ -203,7 +203,7 @@ func TestNoCreateFailsInABurstAtScale(t *testing.T) {
 		w.addHost(count)
 	}
 	w.limit(amounts(int64(count), int64(count), int64(count)*512))
-	w.faults.Add(faults.Rule{Fault: faults.Overlap(10 * time.Millisecond)})
+	w.faults.Add(faults.Rule{Fault: faults.Overlap(20 * time.Millisecond)})
 	w.faults.Add(faults.Rule{Match: transactions, Fault: faults.Conflict(), Probability: 0.1})
 
 	var hosts, callers sync.WaitGroup

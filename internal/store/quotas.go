@@ -55,6 +55,7 @@ func (tx *Tx) charge(ctx context.Context, org string, change counters) error {
 		}
 	}
 	order := rand.Perm(shards)
+	tx.guessing = len(wanted) > 0
 	// Most shards have room, so the first attempt leaves the check to its commit.
 	if len(wanted) > 0 && tx.retried {
 		all, err := tx.store.readCounters(ctx, org)
@@ -65,7 +66,7 @@ func (tx *Tx) charge(ctx context.Context, org string, change counters) error {
 		if roomy < 0 {
 			return tx.rebalance(org, all, order, change, wanted)
 		}
-		order = order[roomy:]
+		order, tx.guessing = order[roomy:], false
 	}
 	update := tx.updateCounters(org, order[0])
 	update.add = change

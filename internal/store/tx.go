@@ -37,6 +37,9 @@ type Tx struct {
 	usage            map[string]counters // by organization
 	counterUpdates   []*counterUpdate
 	enforce, retried bool
+	// guessing says that the choice of counters is likely to be outdated if
+	// another writer is at them: it was made unread, or is a rebalance.
+	guessing bool
 }
 
 // Update runs change and commits what it staged, all or nothing. If another
@@ -138,6 +141,9 @@ func (tx *Tx) commit(ctx context.Context, wait *backoff) error {
 		case failedCondition(err) && maybeWritten:
 			return tx.findRevision(ctx, revision)
 		case failedCondition(err):
+			return errStale
+		case refused(err) && tx.guessing && !maybeWritten:
+			// Sent again, a burst's rebalances would queue for all shards only to fail.
 			return errStale
 		case refused(err):
 		case transient.IsErrorRetryable(err).Bool():

@@ -8,21 +8,21 @@ import (
 	"time"
 )
 
-// Overlap makes a DynamoDB transaction take at least length, and refuses as a
-// Conflict any that names one of its items meanwhile. Unlike conflicts by
-// chance, these pile up on a hot key, as they do on AWS.
+// Overlap has a DynamoDB transaction keep its items for length, and refuses as a
+// Conflict any that names one of them meanwhile. Unlike conflicts by chance,
+// these pile up on a hot key, as they do on AWS. The emulator's own time is not
+// counted, since that depends on the machine's load.
 func Overlap(length time.Duration) Fault {
 	var mu sync.Mutex
-	busy := map[string]bool{}
-	// mark returns false, and marks nothing, if an item is so already.
-	mark := func(keys []string, as bool) bool {
+	takenAt := map[string]time.Time{}
+	take := func(keys []string) bool {
 		mu.Lock()
 		defer mu.Unlock()
-		if slices.ContainsFunc(keys, func(key string) bool { return busy[key] == as }) {
+		if slices.ContainsFunc(keys, func(key string) bool { return time.Since(takenAt[key]) < length }) {
 			return false
 		}
 		for _, key := range keys {
-			busy[key] = as
+			takenAt[key] = time.Now()
 		}
 		return true
 	}
@@ -30,13 +30,11 @@ func Overlap(length time.Duration) Fault {
 		name:  "overlap",
 		suits: func(c *Call) bool { return c.Action == "TransactWriteItems" },
 		serve: func(x *exchange, w http.ResponseWriter, next func(http.ResponseWriter)) {
-			keys := x.itemKeys()
-			if !mark(keys, true) {
-				Conflict().serve(x, w, next)
-				return
+			fault := Conflict()
+			if take(x.itemKeys()) {
+				fault = Delay(length)
 			}
-			defer mark(keys, false)
-			Delay(length).serve(x, w, next)
+			fault.serve(x, w, next)
 		},
 	}
 }
