@@ -58,6 +58,8 @@ func (s *Service) CreateBuild(ctx context.Context, req Request, spec BuildSpec) 
 			CreatedAt: tx.Now, Deadline: tx.Now.Add(recipeWait), ReviewAt: tx.Now.Add(recipeWait),
 		}
 		store.Builds.Put(tx, build)
+		latestEnd := tx.Now.Add(recipeWait + s.Settings.CapacityWait + sandbox.MaxBuildTimeout)
+		store.BuildEntries.Put(tx, &store.BuildEntry{Org: build.Org, Build: build.ID, ExpiresAt: latestEnd.Add(store.BuildRetention)})
 		if spec.Recipe == nil {
 			return build.ID, nil
 		}
@@ -174,6 +176,13 @@ func (s *Service) resolveBase(ctx context.Context, build *sandbox.Build, recipe 
 // Build reads one of an organization's builds.
 func (s *Service) Build(ctx context.Context, org, id string) (*sandbox.Build, error) {
 	return readBuild(ctx, s.Store, org, id)
+}
+
+// Builds lists an organization's builds of one template, or of all if that is "".
+func (s *Service) Builds(ctx context.Context, org, template string, window Window) ([]*sandbox.Build, error) {
+	return gather(store.BuildHistoryOf(org), window, func(build *sandbox.Build) bool {
+		return template == "" || build.Template == template
+	}, linked(ctx, s.Store, store.Builds, store.BuildKey))
 }
 
 func readBuild(ctx context.Context, from store.Reader, org, id string) (*sandbox.Build, error) {

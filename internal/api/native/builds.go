@@ -66,6 +66,15 @@ func (a *API) createBuild(c *rest.Call, in *createBuildRequest) (*buildInfo, err
 	return renderBuild(build), nil
 }
 
+func (a *API) listBuilds(c *rest.Call, _ *rest.None) (*rest.Page[*buildInfo], error) {
+	paging, err := c.Paging()
+	if err != nil {
+		return nil, err
+	}
+	builds, err := a.Control.Builds(c.Context(), c.Principal.Org, c.R.URL.Query().Get("template"), windowOf(paging))
+	return rest.NewPage(paging, builds, func(build *sandbox.Build) string { return build.ID }, renderBuild), err
+}
+
 func (a *API) findBuild(c *rest.Call) (*sandbox.Build, error) {
 	build, err := a.Control.Build(c.Context(), c.Principal.Org, c.Param("job_id"))
 	if err == nil && build.Template != c.Param("name") {

@@ -34,6 +34,8 @@ func (a *API) AddTemplates(r *rest.Router, adapt func(rest.Route) rest.Route) {
 
 	rest.JSON(r, route(http.MethodPost, "/v1/build-contexts/{hash}", 0, "createBuildContext", "Get a URL to upload a build context to"), a.createContext)
 	rest.JSON(r, route(http.MethodPost, template+"/builds", http.StatusAccepted, "createTemplateBuild", "Build a release"), a.createBuild)
+	rest.JSON(r, route(http.MethodGet, "/v1/template-builds", 0, "listTemplateBuilds", "List the last week's builds, newest first",
+		append([]rest.Param{{Name: "template", Doc: "Only those of the template with this name."}}, rest.PageParams...)...), a.listBuilds)
 	rest.JSON(r, route(http.MethodGet, build, 0, "getTemplateBuild", "Get a build"), a.getBuild)
 	rest.JSON(r, route(http.MethodPost, build+":cancel", 0, "cancelTemplateBuild", "Cancel a build"), a.cancelBuild)
 	rest.JSON(r, route(http.MethodGet, build+"/logs", 0, "getTemplateBuildLogs", "Read a build's log",
