@@ -22,6 +22,14 @@ type Config struct {
 	Data    *dataplane.Service
 	// Ready, if set, decides /readyz.
 	Ready func() bool
+	// Console is set only on the API origin.
+	Console Pages
+}
+
+// Pages are served beside the API, with no credential.
+type Pages interface {
+	http.Handler
+	Owns(*http.Request) bool
 }
 
 // New returns the service's handler.
@@ -31,9 +39,12 @@ func dialects(cfg Config) http.Handler {
 	tenants, operators := routers(cfg)
 	compatible := e2b.New(cfg.Control, cfg.Auth, cfg.Data)
 	routes := compatible.REST(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, admin.Root+"/") {
+		switch {
+		case strings.HasPrefix(r.URL.Path, admin.Root+"/"):
 			operators.ServeHTTP(w, r)
-		} else {
+		case cfg.Console != nil && cfg.Console.Owns(r):
+			cfg.Console.ServeHTTP(w, r)
+		case !allowPages(w, r):
 			tenants.ServeHTTP(w, r)
 		}
 	}))

@@ -14,6 +14,7 @@ import (
 
 	"sandbar/internal/api"
 	"sandbar/internal/auth"
+	"sandbar/internal/console"
 	"sandbar/internal/control"
 	"sandbar/internal/dataplane"
 	"sandbar/internal/settings"
@@ -27,7 +28,7 @@ const requestTimeout = 28 * time.Second
 func NewAPI(set settings.Service, cloud aws.Config) lambda.Handler {
 	plane := control.New(set, cloud)
 	data := dataplane.New(dataplane.Config{Settings: set, Store: plane.Store, Waker: plane})
-	handler := api.New(api.Config{Control: plane, Auth: auth.ForLambda(plane.Store, set), Data: data})
+	handler := api.New(api.Config{Control: plane, Auth: auth.ForLambda(plane.Store, set), Data: data, Console: console.New(set.DataURL)})
 	return adapt(telemetry.Requests(handler, func(served telemetry.Served) {
 		if served.Faulty() {
 			plane.SignalAPIError(served.Route)

@@ -222,8 +222,8 @@ func (s *stack) announce() error {
 	if err != nil {
 		return fmt.Errorf("write %s: %w", s.dir.join("env"), err)
 	}
-	fmt.Fprintf(s.Progress, "Sandbar is ready: API %s, data plane %s. To use it:\n  source %s\n",
-		api, data, shellWord(s.dir.join("env")))
+	fmt.Fprintf(s.Progress, "Sandbar is ready: API %s, data plane %s, console %s/console/. To use it:\n  source %s\n",
+		api, data, api, shellWord(s.dir.join("env")))
 	return nil
 }
 
