@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// rereadInterval bounds how long a lost doorbell or a new egress cap goes unnoticed.
-	rereadInterval = time.Minute
+	// rereadInterval keeps a lost doorbell or a new egress cap from going unnoticed for over a minute.
+	rereadInterval = time.Minute - sharedCapAge
 	// activityInterval is how often use is reported, and a guest's load sampled.
 	activityInterval = 5 * time.Second
 	// busyShare of one processor makes a guest count as active.
@@ -67,6 +67,7 @@ func (r *resident) idle(ctx context.Context) {
 			if reread = time.After(activityInterval); silent != nil {
 				continue
 			}
+			r.machine.capAge = sharedCapAge
 		case <-ctx.Done():
 		}
 		return

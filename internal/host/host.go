@@ -70,6 +70,7 @@ type Host struct {
 	failed  failures
 	// ended holds the latest operations that workers finished, for those who wait on them.
 	ended *lru.Cache[string, *sandbox.Operation]
+	caps  *lru.Cache[string, knownCap] // by organization
 
 	mu        sync.Mutex
 	residents map[string]*resident
@@ -83,7 +84,9 @@ func New(ctx context.Context, cfg Config) (*Host, error) {
 		Config: cfg, life: ctx, compat: compatOf(cfg.Driver),
 		residents: map[string]*resident{},
 	}
-	h.ended, _ = lru.New[string, *sandbox.Operation](endedKept) // fails only for a size below 1
+	// These fail only for a size below 1.
+	h.ended, _ = lru.New[string, *sandbox.Operation](endedKept)
+	h.caps, _ = lru.New[string, knownCap](capsKept)
 	h.lease.stale = make(chan struct{}, 1)
 	h.pools, h.builds.bells = newPools(h), map[string]chan struct{}{}
 	bootTime, agentTime := 20*time.Second, 20*time.Second

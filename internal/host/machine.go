@@ -44,6 +44,8 @@ type machine struct {
 	restored bool
 	// baseline is the manifest that the VMM's record of changed memory starts from.
 	baseline string
+	// capAge is how old an egress cap the next serve may apply.
+	capAge time.Duration
 	// pool is the variant of the warm pool that the VM came from, if it did.
 	pool string
 }

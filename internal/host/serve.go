@@ -12,7 +12,6 @@ import (
 	"sandbar/internal/egress"
 	"sandbar/internal/guest"
 	"sandbar/internal/sandbox"
-	"sandbar/internal/store"
 )
 
 // serve makes the VM run under the record's policy and settings. It asks nothing
@@ -28,13 +27,13 @@ func (m *machine) serve(ctx context.Context, s *sandbox.Sandbox) error {
 }
 
 func (m *machine) applyPolicy(ctx context.Context, s *sandbox.Sandbox) error {
-	rules := egress.Rules{Org: s.Org, Policy: s.Network}
+	rules, capAge := egress.Rules{Org: s.Org, Policy: s.Network}, m.capAge
+	m.capAge = 0
 	if s.Network != nil && s.Org != sandbox.BuiltinOrg { // a cap takes nothing from no policy
-		org, err := store.Orgs.Get(ctx, m.host.Store, store.OrgKey(s.Org), s.Org)
-		if err != nil {
+		var err error
+		if rules.Cap, err = m.host.egressCap(ctx, s.Org, capAge); err != nil {
 			return err
 		}
-		rules.Cap = org.EgressCap
 	}
 	if gate := m.gate.Load(); gate != nil {
 		gate.Update(rules)
