@@ -48,7 +48,7 @@ func benchmarkChangedGuest(b *testing.B, dir string, size int64) {
 	c, err := cache.Open(filepath.Join(dir, "cache"), bucket.Store, 8<<30)
 	st.Must(b, err)
 	newRequest := func() cache.SaveRequest {
-		files, err := os.MkdirTemp(dir, "")
+		files, err := os.MkdirTemp(dir, "") //nolint:usetesting // on the file system under test
 		st.Must(b, errors.Join(err, os.WriteFile(files+"/state", []byte("state"), 0o600)))
 		return cache.SaveRequest{Owner: org, State: files + "/state", Memory: files + "/memory", Disk: files + "/disk"}
 	}

@@ -53,7 +53,7 @@ func TestGenerationsRoundTripBetweenHosts(t *testing.T) {
 				from, err := host.Snapshot(t.Context(), ref)
 				st.Must(t, err)
 				g.Check(t, from.State, from.Memory, from.Disk)
-				vm, err := os.MkdirTemp(dir, "")
+				vm, err := os.MkdirTemp(dir, "") //nolint:usetesting // on the file system under test
 				req := cache.SaveRequest{Owner: org, Parent: ref, State: vm + "/state", Memory: vm + "/memory", Disk: vm + "/disk"}
 				st.Must(t, errors.Join(err, sparse.Clone(req.State, from.State), sparse.Clone(req.Memory, from.Memory), sparse.Clone(req.Disk, from.Disk)))
 				from.Release()
