@@ -10,8 +10,7 @@ import (
 	"sandbar/integration/testnet"
 )
 
-// TestMCP drives `sandbar mcp` with the official TypeScript client. The tests of
-// run_code are with TestE2BCodeInterpreter, whose stack has the template.
+// TestMCP drives `sandbar mcp` with the official TypeScript client.
 func TestMCP(t *testing.T) {
 	harness.Internet.Serve(t, testnet.Site{Names: []string{"allowed.mcp.test", "denied.mcp.test"}})
 	testMCP(t, harness.Shared(t), "tools.test.js")

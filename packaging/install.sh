@@ -6,7 +6,7 @@
 set -euo pipefail
 
 readonly action=$1 build=$2 programs=(sandbar hostd guestd)
-# No shell expands the tilde of `make install PREFIX=~/.local` but bash.
+# Only bash expands the tilde in `make install PREFIX=~/.local`.
 prefix=${3/#\~\//$HOME/}
 prefix=$(realpath --canonicalize-missing --no-symlinks -- "${prefix:-/}")
 readonly prefix home=$prefix/libexec/sandbar link=$prefix/bin/sandbar

@@ -25,6 +25,8 @@ const (
 	maxCode         = 1 << 20
 	maxEvent        = 32 << 20
 	maxImages       = 8
+	// wakeAllowance keeps waking a sandbox from counting against its cell.
+	wakeAllowance = 2 * time.Minute
 )
 
 var errCellTimedOut = errors.New("the cell timed out")
@@ -59,6 +61,8 @@ func (s *server) runCode(ctx context.Context, args codeArguments) (*sdk.CallTool
 	// The interpreter interrupts a cell when its connection ends.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	limit := time.AfterFunc(wakeAllowance+timeout, func() { cancel(errCellTimedOut) })
+	defer limit.Stop()
 	events, err := s.client.PostToPort(ctx, box.ID, interpreterPort, "/execute", map[string]string{"code": args.Code})
 	if client.Code(err) == client.CodeUpstream {
 		return nil, fmt.Errorf("no code interpreter answers in this sandbox, whose template is %s; "+
@@ -67,7 +71,7 @@ func (s *server) runCode(ctx context.Context, args codeArguments) (*sdk.CallTool
 		return nil, err
 	}
 	defer events.Close()
-	defer time.AfterFunc(timeout, func() { cancel(errCellTimedOut) }).Stop()
+	limit.Reset(timeout)
 
 	var cell cellOutput
 	switch err := cell.read(events); {
