@@ -147,7 +147,7 @@ func (a *account) firstRelease(files fixtures, devices []string) hostboot.Releas
 		"SANDBAR_TABLE": deployment, "SANDBAR_BUCKET": deployment, "SANDBAR_DISPATCH_QUEUE_URL": dispatch,
 		"SANDBAR_DATA_URL": hostURL, "SANDBAR_DOMAIN": "localhost",
 		"SANDBAR_TEMPLATES": "base", "SANDBAR_CACHE_DIR": files.path("cache"),
-		"SANDBAR_DEFAULT_MEMORY_MIB": "256", "SANDBAR_DEFAULT_DISK_MIB": "1024", "SANDBAR_QUEUE_POLL": "5s",
+		"SANDBAR_QUEUE_POLL": "5s",
 		"SANDBAR_HOST_LEASE": "15m", "SANDBAR_BOOT_TIMEOUT": patience.String(), "SANDBAR_AGENT_TIMEOUT": patience.String(),
 	}
 	if files.hasFirecracker() {

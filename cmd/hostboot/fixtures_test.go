@@ -66,6 +66,7 @@ func (f fixtures) makeImageCache(t *testing.T) {
 	command(t, "sh", "-ec", `mkdir -p "$1/bin" "$1/etc" "$1/home/user" && cd "$1"
 		cp /bin/busybox bin && ln -s busybox bin/sh && ln -s busybox bin/cat
 		printf 'root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/home/user:/bin/sh\n' >etc/passwd
+		printf 'root:x:0:\nuser:x:1000:\n' >etc/group
 		mkfs.erofs --quiet "$2/layer.erofs" . && echo busybox=1 >"$2/packages"`, "sh", f.path("root"), base)
 	layer, err := os.ReadFile(filepath.Join(base, "layer.erofs"))
 	must(t, err)

@@ -58,6 +58,7 @@ func (i *instance) powerOn() {
 	must(i.t, err)
 	i.systemd = exec.Command("sh", "-ec", `echo 0 >"$1/cgroup.procs"
 		exec unshare --cgroup --mount-proc sh -ec '
+			umount /run/cgroups
 			mount -t tmpfs tmpfs /run
 			mount -t cgroup2 cgroup2 /sys/fs/cgroup
 			exec /lib/systemd/systemd --unit=multi-user.target'`, "sh", cgroup)

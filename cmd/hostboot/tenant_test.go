@@ -39,7 +39,7 @@ func (u *tenant) shell(script string) string {
 	u.t.Helper()
 	result, err := u.api.Output(u.t.Context(), u.id, client.Shell(script))
 	must(u.t, err)
-	return string(result.Stdout) + string(result.Stderr)
+	return result.Stdout + result.Stderr
 }
 
 func (u *tenant) record() *sandbox.Sandbox {
