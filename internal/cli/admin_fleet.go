@@ -153,7 +153,12 @@ func newAdminCap() *cobra.Command {
 	set := adminCommand("set ORG...", "Replace organizations' caps; 'admin org inspect' shows them", change(http.MethodPut), organizations.choices())
 	set.Flags().StringSliceVar(&bounds.Allow, "allow", nil, "only these `HOSTS` can be allowed (default all that are not denied)")
 	set.Flags().StringSliceVar(&bounds.Deny, "deny", nil, "these `HOSTS` cannot be allowed")
-	set.MarkFlagsOneRequired("allow", "deny")
+	set.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if len(bounds.Allow)+len(bounds.Deny) == 0 {
+			return usageError(cmd, errors.New("give --allow or --deny; 'rm' lifts a cap"))
+		}
+		return nil
+	}
 	return group("egress-cap", "Bound what an organization's sandboxes can be allowed to reach", set,
 		adminCommand("rm ORG...", "Lift organizations' caps", change(http.MethodDelete), organizations.choices()))
 }

@@ -77,6 +77,7 @@ func showPolicy(cmd *cobra.Command, c *client.Client, id string, _ []string) err
 	if client.Code(err) == client.CodeNotFound {
 		if _, err = c.Sandbox(cmd.Context(), id); err == nil {
 			warn(cmd, "it has no policy of its own; unless its template has one, it can reach nothing")
+			return printResult(cmd, nil)
 		}
 	}
 	if err != nil {

@@ -81,7 +81,7 @@ func advice(cmd *cobra.Command, err error) string {
 		return "Check SANDBAR_URL or the URL of your login, and that the service is running."
 	case code == client.CodeUnauthorized:
 		return "Check that " + key + " is a current key of this service; or unset it, and run 'sandbar login'."
-	case code == client.CodeForbidden:
+	case code == client.CodeForbidden && refusal != nil && strings.Contains(refusal.Message, "key"):
 		return "Check which key is in " + key + " or your login, or ask your operator for one that may do this."
 	case client.IsNotRunning(err):
 		return wakeAdvice(refusal.Detail("state"), "SANDBOX")

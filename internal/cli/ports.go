@@ -157,6 +157,8 @@ func (f forward) carry(ctx context.Context, cmd *cobra.Command, c *client.Client
 	}
 	if client.Code(err) == "upstream_error" {
 		err = advisedError{err, fmt.Sprintf("Check that a server in the sandbox listens on port %d.", f.remote)}
+	} else if client.Code(err) == client.CodeForbidden {
+		err = advisedError{err, fmt.Sprintf("If the port was closed: sandbar port open %s %d", id, f.remote)}
 	}
 	report(cmd, withWakeAdvice(fmt.Errorf("a connection to port %d failed: %w", f.remote, err), id))
 	return nil

@@ -68,6 +68,9 @@ func newExec() *cobra.Command {
 		if err := cmd.Flags().Parse(args[1:]); err != nil {
 			return usageError(cmd, err)
 		}
+		if help, _ := cmd.Flags().GetBool("help"); help {
+			return cmd.Help()
+		}
 		if cmd.Flags().NArg() == 0 {
 			return checkArgs(cmd, args[:1])
 		}

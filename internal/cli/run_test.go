@@ -95,7 +95,7 @@ func serve(t *testing.T, overrides routes) *service {
 
 func (s *service) cli(t *testing.T, args string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], strings.Fields(args)...)
-	cmd.Env = []string{"BE_THE_CLI=1", "SANDBAR_URL=" + s.URL, "SANDBAR_API_KEY=key", "MINE=passed"}
+	cmd.Env = []string{"BE_THE_CLI=1", "SANDBAR_URL=" + s.URL, "SANDBAR_API_KEY=key", "SANDBAR_ADMIN_KEY=admin", "MINE=passed"}
 	return cmd
 }
 

@@ -182,6 +182,9 @@ func newLogs() *cobra.Command {
 			if wantsJSON(cmd) {
 				return printJSON(cmd, record{"sandbox_id": id, "console": text})
 			}
+			if text == "" {
+				warn(cmd, "the console is empty; the output of commands does not go there")
+			}
 			_, err = fmt.Fprint(cmd.OutOrStdout(), printable(text, "\n\t"))
 			return err
 		}), anySandbox)

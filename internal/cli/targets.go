@@ -72,7 +72,7 @@ func (k kind) one(do func(cmd *cobra.Command, c *client.Client, id string, args 
 		if err != nil {
 			return err
 		}
-		return do(cmd, c, id, args[1:])
+		return withWakeAdvice(do(cmd, c, id, args[1:]), args[0])
 	}
 }
 

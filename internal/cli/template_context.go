@@ -34,7 +34,7 @@ func readText(name string) (string, error) {
 		return "", err
 	}
 	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
+	return lineEnds.Replace(text), err
 }
 
 // uploadContext sends dir to the service, and returns the hash that names it there.

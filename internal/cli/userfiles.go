@@ -19,6 +19,8 @@ import (
 
 const maxUserFileBytes = 1 << 20
 
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // readUserFile reads a small file, or for "-" standard input, as its byte order mark says.
 func readUserFile(name string) (_ []byte, err error) {
 	file := os.Stdin
@@ -48,7 +50,7 @@ func readDocument(name string) (json.RawMessage, error) {
 	var document, next any
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	if err := decoder.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf("%s is not valid JSON or YAML: %w", name, err)
+		return nil, fmt.Errorf("read %s as JSON or YAML: %w", name, err)
 	}
 	if _, object := document.(map[string]any); !object {
 		return nil, fmt.Errorf("%s must hold one JSON or YAML object, with names for keys", name)
@@ -109,7 +111,7 @@ func (o *envOptions) read() (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		lines, err := kvfile.ParseFromReader(bytes.NewReader(data), os.LookupEnv)
+		lines, err := kvfile.ParseFromReader(strings.NewReader(lineEnds.Replace(string(data))), os.LookupEnv)
 		if err != nil {
 			return nil, fmt.Errorf("%s is not a file of NAME=VALUE lines: %w", name, err)
 		}

@@ -155,7 +155,7 @@ func (c *Client) upload(ctx context.Context, f File, route string, query url.Val
 	if err != nil {
 		return err
 	}
-	resp, err := c.send(ctx, http.MethodPut, target, blamed{content}, WithHeader("Content-Type", mediaType)) //nolint:bodyclose // decodeResponse does
+	resp, err := c.send(ctx, http.MethodPut, target, blamed{content}, WithHeader("Content-Type", mediaType))
 	if own, ok := errors.AsType[sourceError](err); ok {
 		return own
 	}

@@ -21,7 +21,7 @@ func (c *Client) dial(ctx context.Context, target, token string, onPing func()) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout) // a wake may come first
 	defer cancel()
-	conn, resp, err := websocket.Dial(ctx, target, &websocket.DialOptions{ //nolint:bodyclose // Dial does
+	conn, resp, err := websocket.Dial(ctx, target, &websocket.DialOptions{
 		HTTPClient: c.http, HTTPHeader: http.Header{"Authorization": {"Bearer " + token}},
 		OnPingReceived: func(context.Context, []byte) bool {
 			if onPing != nil {
