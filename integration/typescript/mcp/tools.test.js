@@ -119,6 +119,35 @@ test('bad arguments are tool errors that name the cause', async () => {
   }
 })
 
+test('run_code bounds a broken interpreter, and hangs up on one that never ends', async () => {
+  const script = `
+import json, socket
+server = socket.create_server(("127.0.0.1", 49999))
+open("listening", "w").close()
+for events, ends in (
+    ([{"type": "stdout", "text": "x" * 20000}, {"type": "result", "png": "${pixel}"}, {"type": "result", "png": "AAAA"}], True),
+    ([{"type": "stdout", "text": "begun"}], False),
+):
+    with server.accept()[0] as peer:
+        peer.recv(9999)
+        body = "".join(json.dumps(event) + "\\n" for event in events)
+        peer.sendall(f"HTTP/1.1 200 OK\\r\\nConnection: close\\r\\n\\r\\n{body}".encode())
+        if ends:
+            peer.shutdown(socket.SHUT_WR)
+        try:
+            while peer.recv(9999): pass
+        except ConnectionError: pass
+open("hung-up", "w").close()`
+  await agent.ok('write_file', { sandbox_id, path: 'broken.py', content: script })
+  await sh('python3 -S broken.py >broken.log 2>&1 & until [ -e listening ]; do sleep 0.5; done')
+
+  const { text, images } = await agent.ok('run_code', { sandbox_id, code: '1', timeout_seconds: patience })
+  assert.match(text, /3616 of 20000 bytes cut.*not shown: the image is damaged/s)
+  assert.deepEqual(images, [{ type: 'image', mimeType: 'image/png', data: pixel }])
+  await agent.refused('run_code', { sandbox_id, code: '1', timeout_seconds: 2 }, /begun\n--- error ---\nThe cell was interrupted after 2s/)
+  await sh('until [ -e hung-up ]; do sleep 0.5; done')
+})
+
 test('the user decides what can be reached', async () => {
   assert.match(await sh('getent hosts allowed.mcp.test denied.mcp.test'), /^--- stdout ---\n\S+ +allowed\.mcp\.test\nexit code 2$/)
 
