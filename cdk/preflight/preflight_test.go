@@ -102,12 +102,12 @@ func TestPlaceholdersAreRefusedBeforeAnyCall(t *testing.T) {
 
 func TestIdleCost(t *testing.T) {
 	a := newAccount(t)
-	// 730 hours of $7.5936 + $0.045 + $0.0225 + 3 x $0.005, and $10.
-	a.want(false, true, "us-east-1", "December 2026", "1 x m6id.metal", "Total $5614")
+	// 730 hours of $7.5936 + $0.045 + $0.0225 + 3 x $0.005, 30 GiB at $0.08, and $10.
+	a.want(false, true, "us-east-1", "December 2026", "1 x m6id.metal", "Total $5616")
 	a.set.Hosts.Min = 0
 	a.want(false, true, "Total $70")
 	a.set.Hosts.Min, a.set.Hosts.InstanceType = 2, "m8i.xlarge"
-	a.want(false, true, "400 x GiB", "Total $411")
+	a.want(false, true, "2 x host's EBS volumes $67", "Total $446")
 }
 
 func TestQuota(t *testing.T) {
