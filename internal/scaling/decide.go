@@ -110,10 +110,20 @@ func (d *decision) givenUp(i *Instance) Reason {
 	switch {
 	case silent && i.Host == nil && d.Now.Sub(silentSince) >= d.policy.StartTimeout:
 		return NeverRegistered
-	case silent && i.Host != nil && d.Now.Sub(silentSince) >= d.policy.ReplaceAfter:
+	case silent && i.Host != nil && d.Now.Sub(silentSince) >= d.lostPatience():
 		return HostLost
 	}
 	return ""
+}
+
+// lostPatience is longer when several hosts are lost and none lives. The fault
+// is then likely the network's, and their VMs still run.
+func (d *decision) lostPatience() time.Duration {
+	registered := d.where(func(i *Instance) bool { return i.Host != nil })
+	if len(registered) > 1 && !slices.ContainsFunc(registered, func(i *Instance) bool { return i.alive(d.Now) }) {
+		return max(d.policy.ReplaceAfter, d.policy.StartTimeout)
+	}
+	return d.policy.ReplaceAfter
 }
 
 // size plans the desired capacity and the terminations, and says whether a new host is on its way.

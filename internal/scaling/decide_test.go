@@ -145,7 +145,9 @@ func TestDecide(t *testing.T) {
 		{"a lost host's stand-in starts at once", fleetOf(1, running("a", 10).with(lost)).with(func(f *Fleet) { f.Min = 1 }), 0, "resize 2"},
 		{"it may come back", fleetOf(2, running("a", 10).with(lost), running("b", 10)), 9, ""},
 		{"it did not", fleetOf(2, running("a", 10).with(lost), running("b", 10)), 10, "remove a host_lost"},
-		{"nor at the ceiling", fleetOf(1, running("a").with(lost)).with(func(f *Fleet) { f.Min, f.Max = 1, 1 }), 10, "replace a host_lost"},
+		{"all are lost at once", fleetOf(2, running("a").with(lost), running("b").with(lost)), 39, ""},
+		{"and stay so", fleetOf(2, running("a").with(lost), running("b").with(lost)), 40, "remove a host_lost, remove b host_lost"},
+		{"lost at the ceiling", fleetOf(1, running("a").with(lost)).with(func(f *Fleet) { f.Min, f.Max = 1, 1 }), 10, "replace a host_lost"},
 
 		{"room is coming", fleetOf(1, running("a", 10).with(hooked), &Instance{ID: "b"}), 0, "drain a gentle, heartbeat a"},
 		{"room is called for", fleetOf(0, running("a", 10).with(hooked)), 0, "resize 1, drain a gentle, heartbeat a"},
