@@ -18,6 +18,7 @@ var platformCommands []*cobra.Command
 func main() {
 	root := cli.NewRoot()
 	root.Version = version
+	root.AddCommand(newBootstrapCommand())
 	root.AddCommand(platformCommands...)
 	os.Exit(cli.Execute(root))
 }

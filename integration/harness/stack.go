@@ -55,6 +55,7 @@ type Stack struct {
 	// Exports holds the variables of the stack's env file.
 	Exports map[string]string
 
+	routes    sync.Map
 	hostPorts []int
 	temporary bool
 	close     func() error
@@ -91,7 +92,7 @@ func newStack(options Options) (_ *Stack, err error) {
 			return nil, err
 		}
 	}
-	if s.Faults, err = faults.Start(faults.Options{Seed: 1, Upstream: func(string) string { return s.endpoint() }}); err != nil {
+	if s.Faults, err = faults.Start(faults.Options{Seed: 1, Upstream: s.upstream}); err != nil {
 		return nil, err
 	}
 	if !s.NoFaults {
@@ -105,6 +106,16 @@ func newStack(options Options) (_ *Stack, err error) {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
+}
+
+// Route sends the fault proxy's calls for a service that the stack lacks to url.
+func (s *Stack) Route(service, url string) { s.routes.Store(service, url) }
+
+func (s *Stack) upstream(service string) string {
+	if url, ok := s.routes.Load(service); ok {
+		return url.(string)
+	}
+	return s.endpoint()
 }
 
 func (s *Stack) endpoint() string {

@@ -8,15 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/google/renameio/v2"
+
+	"sandbar/internal/envfile"
 )
 
 const stateVersion = 1
@@ -112,10 +112,8 @@ func (d *directory) writeEnv(variables map[string]string) error {
 		return err
 	}
 	defer func() { _ = file.Cleanup() }()
-	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		if _, err := fmt.Fprintf(file, "export %s=%s\n", name, shellWord(variables[name])); err != nil {
-			return err
-		}
+	if err := envfile.Write(file, variables); err != nil {
+		return err
 	}
 	if uid, err := strconv.Atoi(os.Getenv("SUDO_UID")); err == nil {
 		if err := file.Chown(uid, -1); err != nil {
@@ -130,12 +128,4 @@ func (d *directory) removeEnv() error {
 		return err
 	}
 	return nil
-}
-
-// shellWord quotes text only if a shell would otherwise alter it.
-func shellWord(text string) string {
-	if !strings.ContainsAny(text, " \t\n\"'`$\\|&;<>()*?[]{}#~!") {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sandbar/internal/dataplane"
+	"sandbar/internal/envfile"
 	"sandbar/internal/local/balancer"
 	"sandbar/internal/local/emulator"
 )
@@ -163,6 +164,7 @@ func (s *stack) newHosts(program string) (hosts []*host, addresses []string, _ e
 			return nil, nil, err
 		}
 		environ := append(s.hostEnviron(dir, address), emulator.Environ(s.endpoint, "hostd-"+strconv.Itoa(i))...)
+		environ = append(environ, "SANDBAR_INSTANCE_ID=local-"+strconv.Itoa(i))
 		hosts = append(hosts, &host{dir: dir, program: program, environ: environ, progress: s.Progress})
 		addresses = append(addresses, address)
 	}
@@ -213,17 +215,14 @@ func awaitHosts(ctx context.Context, hosts []*host, front *balancer.Balancer) er
 
 func (s *stack) announce() error {
 	api, data, key := "http://"+s.api.Addr().String(), s.environ["SANDBAR_DATA_URL"], s.dir.state.APIKey
-	err := s.dir.writeEnv(map[string]string{
-		"SANDBAR_URL": api, "SANDBAR_DATA_URL": data, "SANDBAR_API_KEY": key, "SANDBAR_ADMIN_KEY": s.dir.state.AdminKey,
-		"SPACE_API_URL": api, "SPACE_DATA_PLANE_URL": data, "SPACE_API_TOKEN": key,
-		"E2B_API_URL": api, "E2B_SANDBOX_URL": data, "E2B_VOLUME_API_URL": data,
-		"E2B_DOMAIN": s.environ["SANDBAR_DOMAIN"], "E2B_API_KEY": key,
-	})
+	err := s.dir.writeEnv(envfile.Service{
+		URL: api, DataURL: data, Domain: s.environ["SANDBAR_DOMAIN"], APIKey: key, AdminKey: s.dir.state.AdminKey,
+	}.Variables())
 	if err != nil {
 		return fmt.Errorf("write %s: %w", s.dir.join("env"), err)
 	}
 	fmt.Fprintf(s.Progress, "Sandbar is ready: API %s, data plane %s, console %s/console/. To use it:\n  source %s\n",
-		api, data, api, shellWord(s.dir.join("env")))
+		api, data, api, envfile.ShellWord(s.dir.join("env")))
 	return nil
 }
 
