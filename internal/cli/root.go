@@ -40,6 +40,7 @@ func NewRoot() *cobra.Command {
 	root.AddCommand(newAdmin())
 	root.AddCommand(newBench())
 	root.AddCommand(newMCP())
+	root.AddCommand(newSmoke())
 	return root
 }
 
