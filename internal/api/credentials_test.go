@@ -94,6 +94,7 @@ func (b belongings) request(route rest.Route, key string) (_ *http.Request, owne
 
 func TestEveryRouteRefusesWrongCredentials(t *testing.T) {
 	s := newService(t, 0)
+	s.newTemplate(sandbox.BuiltinOrg, sandbox.BaseTemplate)
 	owner, stranger := s.newTenant(), s.newTenant()
 	things, _ := s.newBelongings(owner)
 	_, strangersToken := s.newBelongings(stranger)

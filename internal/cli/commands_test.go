@@ -112,7 +112,7 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 	for _, tt := range []struct{ flag, field, content, want string }{
 		{"--env-file", "env", "# a note\n\nA=\"é $HOME\" # kept\nB= x=y \nMINE\nUNSET\n", `{"A":"\"é $HOME\" # kept","B":" x=y ","MINE":"passed"}`},
 		{"--policy", "network_policy", "tls_interception: on\negress:\n  default_action: deny\n", `{"tls_interception":"on","egress":{"default_action":"deny"}}`},
-		{"--policy", "network_policy", "{\n\t\"egress\": {\n\t\t\"allow\": [{\"cidr\":\"192.0.2.0/24\"}]\n\t}\n}\n", `{"egress":{"allow":[{"cidr":"192.0.2.0/24"}]}}`},
+		{"--policy", "network_policy", "{\n\t\"egress\": {\n\t\t\"allow\": [{\"cidr\":\"192.0.2.0\\/24\"}]\n\t}\n}\n", `{"egress":{"allow":[{"cidr":"192.0.2.0/24"}]}}`},
 		{"--idle-policy", "auto_lifecycle", "---\nwake:\n  on: [access]\n", `{"wake":{"on":["access"]}}`},
 	} {
 		var want any
@@ -120,7 +120,7 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 		windows := strings.ReplaceAll(tt.content, "\n", "\r\n")
 		powerShell, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
 		must(t, err)
-		for _, content := range []string{tt.content, "\ufeff" + windows, powerShell} {
+		for _, content := range []string{tt.content, "\ufeff" + windows, powerShell, strings.ReplaceAll(tt.content, "\n", "\r")} {
 			if got := createWith(t, tt.flag, content, 0, "sbx_1")[tt.field]; !reflect.DeepEqual(got, want) {
 				t.Errorf("%s %q gave %v, want %v", tt.flag, content, got, want)
 			}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/docker/cli/pkg/kvfile"
 	"github.com/spf13/pflag"
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
