@@ -25,6 +25,7 @@ import (
 	"sandbar/internal/local/emulator"
 	"sandbar/internal/local/faults"
 	"sandbar/internal/local/gateway"
+	"sandbar/internal/local/grouptest"
 	"sandbar/internal/local/trigger"
 	"sandbar/internal/queue"
 	"sandbar/internal/sandbox"
@@ -56,7 +57,11 @@ func TestBootstraps(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	group := grouptest.Start(t, name, grouptest.State{Max: 1})
 	settings := []string{
+		"SANDBAR_SCALING_GROUP=" + name,
+		"SANDBAR_SCALING_HOOK=" + grouptest.Hook,
+		"AWS_ENDPOINT_URL_AUTO_SCALING=" + group.URL,
 		"SANDBAR_TABLE=" + name,
 		"SANDBAR_BUCKET=" + awstest.Bucket(t, cfg),
 		"SANDBAR_DISPATCH_QUEUE_URL=" + must(queue.New(cfg).Create(t.Context(), name))(t),
@@ -74,6 +79,7 @@ func TestBootstraps(t *testing.T) {
 		"api":        {gateway.Event(list, nil), `"statusCode":200`},
 		"dispatcher": {events.SQSEvent{Records: []events.SQSMessage{{MessageId: "1", Body: string(doorbell)}}}, "batchItemFailures"},
 		"reconciler": {trigger.ScheduledEvent(), ""},
+		"scaler":     {json.RawMessage(group.Event("i-1")), ""},
 	} {
 		t.Run(function, func(t *testing.T) {
 			program := filepath.Join(os.Getenv("SANDBAR_BIN_DIR"), "lambdas", function, "bootstrap")
@@ -88,7 +94,8 @@ func TestBootstraps(t *testing.T) {
 			if len(proxy.Calls(faults.Match{Component: function, Service: faults.DynamoDB})) == 0 {
 				t.Error("it never read the table")
 			}
-			if os.Getenv("SANDBAR_TEST_DEPLOY_LAMBDAS") != "" {
+			// LocalStack's container cannot reach the group's stand-in.
+			if os.Getenv("SANDBAR_TEST_DEPLOY_LAMBDAS") != "" && function != "scaler" {
 				check(deployAndInvoke(t, cfg, program, settings, event))
 			}
 		})
