@@ -44,8 +44,9 @@ demo: build-local
 	@SANDBAR_ROOT_REASON="$(VM_REASON)" $(AS_ROOT) scripts/demo.sh
 
 # One emulated guest keeps one core busy, so two steps run at a time, the longest first.
-test: test-setup e2b-sdks
+test: test-setup e2b-sdks forget-aws-calls
 	$(MAKE) --jobs=2 --output-sync=target --old-file=test-setup --old-file=e2b-sdks TWO_AT_ONCE=1 $(TEST_STEPS)
+	$(MAKE) test-iam
 
 test-setup: build
 	@scripts/deps.sh test

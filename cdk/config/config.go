@@ -14,6 +14,9 @@ import (
 // ContextKey names the settings in the CDK's context.
 const ContextKey = "sandbar"
 
+// HookName names the group's lifecycle hook for terminations.
+const HookName = "drain"
+
 // What cdk.json ships with: these synthesize, and do not deploy.
 const (
 	PlaceholderAccount = "000000000000"
@@ -35,9 +38,11 @@ type Settings struct {
 	Network Network `json:"network"`
 	API     API     `json:"api"`
 
-	LogRetentionDays   int    `json:"logRetentionDays"`
-	AuditRetentionDays int    `json:"auditRetentionDays"`
-	AlarmEmail         string `json:"alarmEmail"`
+	LogRetentionDays   int `json:"logRetentionDays"`
+	AuditRetentionDays int `json:"auditRetentionDays"`
+	// BackupDays is how far back the table and the bucket can be restored.
+	BackupDays int    `json:"backupDays"`
+	AlarmEmail string `json:"alarmEmail"`
 	// ECRRepositories are name patterns of the repositories that builds may read with the hosts' role.
 	ECRRepositories []string `json:"ecrRepositories"`
 	// Environment holds further variables; each goes to the binaries that read it.
@@ -49,6 +54,10 @@ type Hosts struct {
 	InstanceType string `json:"instanceType"`
 	Min          int    `json:"min"`
 	Max          int    `json:"max"`
+	// SparePercent of the fleet is kept free.
+	SparePercent int `json:"sparePercent"`
+	// ScaleInAfterMinutes is how long a host must have been surplus before it goes.
+	ScaleInAfterMinutes int `json:"scaleInAfterMinutes"`
 	// VolumeGiB sizes the EBS volume for sandboxes, on a type with no local NVMe.
 	VolumeGiB int `json:"volumeGiB"`
 }
@@ -70,11 +79,12 @@ type API struct {
 func defaults() Settings {
 	return Settings{
 		Name:               "sandbar",
-		Hosts:              Hosts{InstanceType: "m6id.metal", Min: 1, Max: 4, VolumeGiB: 200},
+		Hosts:              Hosts{InstanceType: "m6id.metal", Min: 1, Max: 4, SparePercent: 25, ScaleInAfterMinutes: 20, VolumeGiB: 200},
 		Network:            Network{CIDR: "10.80.0.0/16", NATGateways: 1},
 		API:                API{RequestsPerSecond: 2000, Burst: 1000},
 		LogRetentionDays:   30,
 		AuditRetentionDays: 90,
+		BackupDays:         7,
 	}
 }
 
@@ -145,6 +155,9 @@ func (s Settings) BucketName() string { return s.Name + "-" + s.Account + "-" + 
 
 // GroupName names the hosts' Auto Scaling group.
 func (s Settings) GroupName() string { return s.Name + "-hosts" }
+
+// QueueName names the queue of work that has no host.
+func (s Settings) QueueName() string { return s.Name + "-dispatch" }
 
 // APIHost is where E2B's SDKs look for the API, given only the domain.
 func (s Settings) APIHost() string { return "api." + s.Domain }

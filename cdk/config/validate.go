@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"sandbar/internal/settings"
 )
 
 var (
@@ -55,12 +57,17 @@ func (s Settings) problems() problems {
 
 	p.require(slices.Contains(logRetentions, s.LogRetentionDays), "logRetentionDays", s.LogRetentionDays, fmt.Sprint("one of ", logRetentions))
 	p.between("auditRetentionDays", s.AuditRetentionDays, 0, 3653)
+	p.between("backupDays", s.BackupDays, 1, 35)
 	if s.AlarmEmail != "" {
 		parsed, err := mail.ParseAddress(s.AlarmEmail)
 		p.require(err == nil && parsed.Address == s.AlarmEmail, "alarmEmail", s.AlarmEmail, "a bare email address")
 	}
 	for _, name := range s.ECRRepositories {
 		p.require(repositoryPattern.MatchString(name), "an entry of ecrRepositories", name, "a repository's name, in which * matches anything")
+	}
+	// The variables repeat the settings above, and would repeat their faults.
+	if len(p) == 0 {
+		s.checkEnvironment(&p)
 	}
 	return p
 }
@@ -71,6 +78,8 @@ func (h Hosts) check(p *problems) {
 	// A load balancer takes 1,000 targets.
 	p.between("hosts.max", h.Max, 1, 1000)
 	p.require(0 <= h.Min && h.Min <= h.Max, "hosts.min", h.Min, fmt.Sprintf("from 0 to hosts.max (%d)", h.Max))
+	p.between("hosts.sparePercent", h.SparePercent, 0, settings.MaxSparePercent)
+	p.between("hosts.scaleInAfterMinutes", h.ScaleInAfterMinutes, 1, 7*24*60)
 	p.between("hosts.volumeGiB", h.VolumeGiB, 100, 16384)
 }
 
