@@ -98,6 +98,7 @@ func synthesize(dir string, set config.Settings, hostd string) (template, error)
 	awscdk.Aspects_Of(stack.New(app, set, artifacts)).Add(cdknag.NewAwsSolutionsChecks(nil), nil)
 	artifact := app.Synth(nil).GetStackByName(&set.Name)
 	for _, message := range *artifact.Messages() {
+		//nolint:staticcheck // The type moved to a package that has no Go binding.
 		if message.Level != cxapi.SynthesisMessageLevel_INFO {
 			made.findings = append(made.findings, fmt.Sprint(*message.Id, ": ", message.Entry.Data))
 		}
