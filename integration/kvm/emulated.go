@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -174,6 +175,7 @@ func relay(port io.ReadWriter, j job, stdout, stderr io.Writer) (status int, err
 	if err := gob.NewEncoder(port).Encode(j); err != nil {
 		return 0, fmt.Errorf("send the command to the emulated machine: %w", err)
 	}
+	go keepAwake(port)
 	for {
 		var r report
 		if err := reports.Decode(&r); err != nil {
@@ -186,6 +188,16 @@ func relay(port io.ReadWriter, j job, stdout, stderr io.Writer) (status int, err
 		_, errErr := stderr.Write(r.Stderr)
 		if err := errors.Join(outErr, errErr); err != nil {
 			return 0, err
+		}
+	}
+}
+
+// keepAwake interrupts the machine until port is closed. Left alone, one that
+// runs guests has halted for good, as if its one-shot timer's interrupt was lost.
+func keepAwake(port io.Writer) {
+	for range time.Tick(50 * time.Millisecond) {
+		if _, err := port.Write([]byte{0}); err != nil {
+			return
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,6 +36,7 @@ func runInit(ctx context.Context) error {
 	if err := gob.NewDecoder(port).Decode(&j); err != nil {
 		return fmt.Errorf("receive the command: %w", err)
 	}
+	go func() { _, _ = io.Copy(io.Discard, port) }() // see keepAwake
 	if err := prepareHost(ctx, &j); err != nil {
 		return err
 	}
