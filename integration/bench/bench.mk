@@ -20,6 +20,6 @@ bench-vms: bench-build
 
 # Small enough for KVM inside an emulated machine. With hardware virtualization, pass BENCHFLAGS= for the whole.
 bench-kvm: BENCHFLAGS ?= -hosts 1 -transfer-mib 4 -crowd 6 \
-	-rows create-warm=3,create=3,command=20,command-e2b=20,output=3,upload=3,download=3,suspend=1,wake=2,wake-cold=1,fork=1,burst=1,idle
+	-rows suspend=2,create=5,command=20,command-e2b=20,create-warm=3,wake=3,idle,fork=1,output=3,upload=3,download=3,wake-cold=1,burst=1
 bench-kvm: bench-build kvm-setup
 	$(call BENCH,$(KVM_RUNNER))

@@ -29,6 +29,9 @@ const columns = "%-17s %4v %11s %11s %11s %11s %6s  %s"
 var Header = fmt.Sprintf(columns, "ROW", "N", "P50", "P95", "BASE P50", "BASE P95", "RATIO", "TARGET")
 
 func (r Result) String() string {
+	if r.Samples == 0 {
+		return fmt.Sprintf("%-17s %s", r.Row, r.Target)
+	}
 	show := func(format string, value float64) string {
 		if value == 0 {
 			return "-"

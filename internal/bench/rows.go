@@ -33,7 +33,7 @@ func allRows() []row {
 		{name: "wake-cold", samples: 7, target: 1.5, against: "the download, a bare restore and command", needsLab: true, prepare: (*bench).wakeCold},
 		{name: "fork", samples: 3, target: 1.3, against: "a bare snapshot and 8 restores", prepare: (*bench).fork},
 		{name: "burst", samples: 2, against: "no error", prepare: (*bench).burst},
-		{name: "idle", against: "<= 1 MiB of hostd for each sandbox", needsLab: true, prepare: (*bench).idle},
+		{name: "idle", against: "hostd <= 1 MiB a sandbox", needsLab: true, prepare: (*bench).idle},
 	}
 	for _, plain := range slices.Clone(rows) {
 		if plain.target != 0 {
