@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -23,60 +25,62 @@ type poolState struct {
 	Template  string `json:"template_name"`
 	VCPU      int    `json:"vcpu"`
 	MemoryMiB int    `json:"memory_mib"`
+	Enabled   bool   `json:"enabled"`
+	Target    int    `json:"target_ready_slots"`
 	Warming   int    `json:"warming_slots"`
 	Ready     int    `json:"ready_slots"`
 	Claimed   int    `json:"claimed_slots"`
 }
 
 type pool struct {
-	admin *client.Client
-	id    string
+	admin        *client.Client
+	id, template string
 	// ours is false for a pool that the deployment had, which is left as it is.
 	ours bool
 }
 
 // keepPool finds or makes a warm pool of the benchmark's template and shape.
 func (b *bench) keepPool(ctx context.Context) (*pool, error) {
-	admin := b.Admin
-	pools, err := client.List[poolState](ctx, admin, poolsPath)
+	pools, err := client.List[poolState](ctx, b.Admin, poolsPath)
 	if err != nil {
 		return nil, err
 	}
+	p := &pool{admin: b.Admin, template: b.Template}
 	for _, each := range pools {
-		if each.Template == b.Template && each.VCPU == vcpus && each.MemoryMiB == smallMiB {
-			return &pool{admin: admin, id: each.ID}, nil
+		if each.Template != b.Template || each.VCPU != vcpus || each.MemoryMiB != smallMiB {
+			continue
 		}
+		if p.id = each.ID; !each.Enabled || each.Target == 0 {
+			return nil, fmt.Errorf("the deployment's warm pool %s keeps no VM ready: enable or delete it", p.id)
+		}
+		return p, nil
 	}
-	var made poolState
-	err = admin.Do(ctx, http.MethodPut, poolsPath, map[string]any{
-		"template_name": b.Template, "vcpu": vcpus, "memory_mib": smallMiB,
-		"target_ready_slots": poolSize, "refill_per_tick": 1, "max_warming_slots": 1,
-	}, &made)
-	if err != nil {
+	if err := p.put(true); err != nil {
 		return nil, fmt.Errorf("make a warm pool: %w", err)
 	}
-	p := &pool{admin: admin, id: made.ID, ours: true}
+	p.ours = true
 	b.afterRow(p.remove)
 	return p, nil
+}
+
+func (p *pool) put(enabled bool) error {
+	var made poolState
+	err := p.admin.Do(context.Background(), http.MethodPut, poolsPath, map[string]any{
+		"template_name": p.template, "vcpu": vcpus, "memory_mib": smallMiB, "enabled": enabled,
+		"target_ready_slots": poolSize, "refill_per_tick": 1, "max_warming_slots": 1,
+	}, &made)
+	p.id = cmp.Or(p.id, made.ID)
+	return err
 }
 
 // remove empties the pool first, so that the next row finds no member.
 func (p *pool) remove() error {
 	ctx := context.Background()
-	now, err := p.state(ctx)
-	if err == nil {
-		err = p.admin.Do(ctx, http.MethodPut, poolsPath, map[string]any{
-			"template_name": now.Template, "vcpu": vcpus, "memory_mib": smallMiB, "enabled": false,
-			"target_ready_slots": poolSize, "refill_per_tick": 1, "max_warming_slots": 1,
-		}, nil)
-	}
+	err := p.put(false)
 	if err == nil {
 		err = p.await(ctx, "empty", func(now poolState) bool { return now.Ready+now.Warming == 0 })
 	}
-	if err == nil {
-		err = p.admin.Do(ctx, http.MethodDelete, poolsPath+"/"+p.id, nil, nil)
-	}
-	if err != nil {
+	if err = errors.Join(err, p.admin.Do(ctx, http.MethodDelete, poolsPath+"/"+p.id, nil, nil)); err != nil {
 		return fmt.Errorf("remove warm pool %s: %w", p.id, err)
 	}
 	return nil
@@ -107,5 +111,5 @@ func (p *pool) await(ctx context.Context, what string, done func(poolState) bool
 			return err
 		}
 	}
-	return fmt.Errorf("warm pool %s did not %s within %v", p.id, what, poolWait)
+	return fmt.Errorf("waited %v in vain for warm pool %s to %s", poolWait, p.id, what)
 }
