@@ -162,10 +162,12 @@ func (l *lab) SnapshotsSaved(after time.Time) int {
 	}))
 }
 
+var delays = map[string]time.Duration{faults.DynamoDB: 5 * time.Millisecond, faults.SQS: 20 * time.Millisecond, faults.S3: 30 * time.Millisecond}
+
 func (l *lab) DelayAWS() (undo func()) {
 	var removals []func()
-	for service, ms := range map[string]time.Duration{faults.DynamoDB: 5, faults.SQS: 20, faults.S3: 30} {
-		removals = append(removals, l.stack.Faults.Add(faults.Rule{Match: faults.Match{Service: service}, Fault: faults.Delay(ms * time.Millisecond)}))
+	for service, delay := range delays {
+		removals = append(removals, l.stack.Faults.Add(faults.Rule{Match: faults.Match{Service: service}, Fault: faults.Delay(delay)}))
 	}
 	return func() {
 		for _, remove := range removals {

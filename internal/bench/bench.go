@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"sandbar/internal/client"
@@ -137,8 +138,8 @@ func (b *bench) measure(ctx context.Context, row row) (outcome, error) {
 func (b *bench) afterRow(undo func() error) { b.undo = append(b.undo, undo) }
 
 func (b *bench) cleanUp() (err error) {
-	for i := len(b.undo) - 1; i >= 0; i-- {
-		err = errors.Join(err, b.undo[i]())
+	for _, undo := range slices.Backward(b.undo) {
+		err = errors.Join(err, undo())
 	}
 	return err
 }

@@ -7,11 +7,11 @@ import (
 )
 
 func TestResult(t *testing.T) {
-	seconds := func(each ...time.Duration) []time.Duration {
-		for i := range each {
-			each[i] *= time.Second
+	seconds := func(counts ...int) (took []time.Duration) {
+		for _, count := range counts {
+			took = append(took, time.Duration(count)*time.Second)
 		}
-		return each
+		return took
 	}
 	for _, tt := range []struct {
 		measured outcome

@@ -188,7 +188,7 @@ func (c *Client) upload(ctx context.Context, op wire.Op, as As, args any, body i
 			if ctx.Err() != nil || n > 0 && k.conn.Send(wire.Data, buffer[:n]) != nil {
 				return
 			}
-			if err == io.EOF {
+			if err == io.EOF { //nolint:errorlint // a wrapped one is a source that was cut
 				if k.conn.Send(wire.End) == nil {
 					close(sent)
 				}
