@@ -107,10 +107,27 @@ func (s *Service) Serve(listeners *network.Listeners, rules Rules) *Gate {
 // Update replaces the rules. Before it returns it resets the connections that
 // they do not allow, and those that they would intercept but which are not.
 func (g *Gate) Update(rules Rules) {
-	next := &ruleset{Rules: rules, domains: slices.Concat(rules.Policy.Domains(), rules.Cap.Domains())}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.rules.Store(next)
+	g.update(rules)
+}
+
+// Rules returns those in force.
+func (g *Gate) Rules() Rules { return g.rules.Load().Rules }
+
+// ReplaceCap is Update for the cap alone. It does nothing unless old is still in force.
+func (g *Gate) ReplaceCap(old, next *sandbox.NetworkPolicy) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if rules := g.Rules(); rules.Cap == old {
+		rules.Cap = next
+		g.update(rules)
+	}
+}
+
+// update needs g.mu.
+func (g *Gate) update(rules Rules) {
+	g.rules.Store(&ruleset{Rules: rules, domains: slices.Concat(rules.Policy.Domains(), rules.Cap.Domains())})
 	for f := range g.flows {
 		if !f.route.server.IsValid() {
 			continue

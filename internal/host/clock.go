@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// rereadInterval keeps a lost doorbell or a new egress cap from going unnoticed for over a minute.
+	// rereadInterval keeps a lost doorbell from going unnoticed for over a minute.
 	rereadInterval = time.Minute - sharedCapAge
 	// activityInterval is how often use is reported, and a guest's load sampled.
 	activityInterval = 5 * time.Second

@@ -127,6 +127,7 @@ func (h *Host) Run() error {
 	go h.keepLease()
 	go h.pools.keep()
 	go h.keepHealthy()
+	go h.keepCaps()
 	go h.prepareBuiltins()
 	h.answerDoorbells()
 	return h.unlock()

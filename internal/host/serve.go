@@ -29,7 +29,7 @@ func (m *machine) serve(ctx context.Context, s *sandbox.Sandbox) error {
 func (m *machine) applyPolicy(ctx context.Context, s *sandbox.Sandbox) error {
 	rules, capAge := egress.Rules{Org: s.Org, Policy: s.Network}, m.capAge
 	m.capAge = 0
-	if s.Network != nil && s.Org != sandbox.BuiltinOrg { // a cap takes nothing from no policy
+	if capped(rules) {
 		var err error
 		if rules.Cap, err = m.host.egressCap(ctx, s.Org, capAge); err != nil {
 			return err
