@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -104,7 +103,7 @@ func (r SaveRequest) validate() error {
 
 // parent returns an empty manifest if there is none to build on. The files
 // hold everything, so a lost parent costs a full upload, not the sandbox. If the
-// caller had it at hand, lost says in a while whether S3 has lost it.
+// caller had it at hand, lost says in a while whether S3 may have lost it.
 func (s *Store) parent(ctx context.Context, req SaveRequest) (_ *Manifest, lost <-chan bool, _ error) {
 	missing := make(chan bool, 1)
 	if m := req.ParentManifest; m != nil && m.Ref == req.Parent {
@@ -112,7 +111,7 @@ func (s *Store) parent(ctx context.Context, req SaveRequest) (_ *Manifest, lost 
 			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 			defer cancel()
 			_, err := s.s3.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: key(m.Ref)})
-			missing <- status(err) == http.StatusNotFound
+			missing <- err != nil
 		}()
 		return m, missing, nil
 	}
