@@ -101,7 +101,7 @@ func (s *Service) watchEnding(ctx context.Context, org, sandboxID, operationID s
 	for first := true; ; first = false {
 		changed, stop := s.host.Changed(sandboxID)
 		op := s.host.Operation(sandboxID, operationID)
-		if op == nil && first {
+		if op == nil && first && !s.runsForAnother(org, sandboxID) {
 			s.host.Ring(sandboxID)
 		}
 		pending := op == nil && first || op != nil && op.Org == org && !op.Done()
@@ -115,4 +115,14 @@ func (s *Service) watchEnding(ctx context.Context, org, sandboxID, operationID s
 			return nil
 		}
 	}
+}
+
+// runsForAnother keeps a stranger from ringing a sandbox, which restarts its worker's watch.
+func (s *Service) runsForAnother(org, sandboxID string) bool {
+	running, err := s.host.Acquire(sandboxID, "")
+	if err != nil {
+		return false
+	}
+	defer running.Release()
+	return running.Sandbox.Org != org
 }

@@ -125,9 +125,13 @@ func (f *Fleet) note(list hostList) {
 
 // Host returns one host's record, to learn its addresses from.
 func (f *Fleet) Host(ctx context.Context, id string) (*sandbox.Host, error) {
+	return f.host(ctx, hostAddressAge, id)
+}
+
+func (f *Fleet) host(ctx context.Context, maxAge time.Duration, id string) (*sandbox.Host, error) {
 	entry, _ := f.known.Load(id)
 	old, _ := entry.(knownHost)
-	if time.Since(old.readAt) <= hostAddressAge {
+	if time.Since(old.readAt) <= maxAge {
 		return old.host, nil
 	}
 	began := time.Now()
@@ -148,7 +152,7 @@ func (f *Fleet) SomeWith(ctx context.Context, maxAge time.Duration, id string) (
 	if err != nil || id == "" || slices.ContainsFunc(hosts, func(host *sandbox.Host) bool { return host.ID == id }) {
 		return hosts, err
 	}
-	if host, _ := f.Host(ctx, id); host != nil {
+	if host, _ := f.host(ctx, maxAge, id); host != nil {
 		hosts = append(slices.Clip(hosts), host)
 	}
 	return hosts, nil
