@@ -1,7 +1,10 @@
 package integration
 
 import (
+	"bytes"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"sandbar/integration/harness"
@@ -22,12 +25,36 @@ for name in os.listdir("/proc/1/fd"):
 open("/dev/shm/garbled", "w").write(str(garbled))
 `
 
+// stall stops every thread of the agent, whose port still takes connections.
+const stall = `
+import ctypes, os, time
+time.sleep(1)
+for thread in os.listdir("/proc/1/task"):
+    for request in 0x4206, 0x4207:  # PTRACE_SEIZE, PTRACE_INTERRUPT
+        assert ctypes.CDLL(None).ptrace(request, int(thread), None, None) == 0
+print("agent stalled", file=open("/dev/console", "w"), flush=True)
+time.sleep(3600)
+`
+
 // floods all run at once, for a few seconds. The guest's policy denies everything.
 const floods = `
 timeout 4 sh -c 'yes flood > /dev/console' &
 timeout 4 sh -c 'yes > /var/tmp/flood' &
 timeout 4 bash -c 'while :; do echo x > /dev/udp/169.254.77.1/53; : < /dev/tcp/169.254.77.1/80; done' 2>/dev/null &
 wait`
+
+func wantTypedEnd(t *testing.T, stream *harness.Stream) {
+	t.Helper()
+	for {
+		event, err := stream.Next()
+		if err != nil {
+			t.Fatalf("the stream broke off with no typed end: %v", err)
+		}
+		if event.Type == "error" || event.Type == "process_exited" {
+			return
+		}
+	}
+}
 
 func TestUnrulyGuestHarmsNobody(t *testing.T) {
 	stack := harness.Shared(t)
@@ -47,21 +74,36 @@ func TestUnrulyGuestHarmsNobody(t *testing.T) {
 	}
 
 	// Its own stream may end in an error, but must end.
-	stream := unruly.Command(t, harness.Object{"command": []string{"python3", "-c", garble}, "user": "root"}).Attach(t, "")
-	for {
-		event, err := stream.Next()
-		if err != nil {
-			t.Fatalf("the stream broke off with no typed end: %v", err)
-		}
-		if event.Type == "error" || event.Type == "process_exited" {
-			break
-		}
-	}
+	wantTypedEnd(t, unruly.Command(t, harness.Object{"command": []string{"python3", "-c", garble}, "user": "root"}).Attach(t, ""))
 	harness.Eventually(t, "the guest has sent its noise", func() bool {
 		sent := unruly.Do(t, http.MethodPost, unruly.Path("/files:read"), harness.Object{"path": "/dev/shm/garbled", "length": 8})
 		return sent.Status == http.StatusOK && len(sent.Body) > 0 && string(sent.Body) != "0"
 	})
 	wantCount(t, neighbour, 2)
+
+	waiting := unruly.Command(t, harness.Object{"command": []string{"python3", "-c", stall}, "user": "root"}).Attach(t, "")
+	harness.Eventually(t, "the agent has stalled", func() bool {
+		return bytes.Contains(unruly.Get(t, unruly.Path("/console")).Body, []byte("agent stalled"))
+	})
+	var calls sync.WaitGroup
+	var answered atomic.Int32
+	for range 50 {
+		request := unruly.Request(t, http.MethodGet, unruly.DataURL+unruly.Path("/files/content?path=/etc/hostname"), nil)
+		calls.Go(func() {
+			if reply, err := harness.Send(request); err != nil || reply.Status < http.StatusBadRequest {
+				t.Errorf("a call to the stalled agent: %v, %v", reply, err)
+			}
+			answered.Add(1)
+		})
+	}
+	wantCount(t, neighbour, 3)
+	if answered.Load() == 50 {
+		t.Error("no call was waiting on the agent")
+	}
+	unruly.Delete(t)
+	calls.Wait()
+	wantTypedEnd(t, waiting)
+	wantCount(t, neighbour, 4)
 	if host.PID(t) != daemon {
 		t.Error("hostd was restarted")
 	}
