@@ -38,6 +38,7 @@ function step(name, run, expected = /^$/) {
 
 const inState = (state) => see(new RegExp(`^${state}$`), role('status', 'State'))
 const terminalSays = (text) => see(text, role('status', 'Terminal'))
+const attachedAfter = (sockets) => page.waitForFunction((before) => window.sockets.slice(before).at(-1)?.latest.attached, sockets)
 const processes = async () => JSON.stringify(await api('GET', `${sandbox}/processes`))
 
 async function enter(line) {
@@ -63,13 +64,15 @@ async function upload(name, buffer) {
 after(() => browser.close())
 
 step('signing in', async () => {
-  // The terminal's sockets are kept, for a step that breaks one.
+  // The terminal's sockets are kept, for a step that breaks one and floods another.
   await page.addInitScript(() => {
     window.sockets = []
     window.WebSocket = class extends WebSocket {
       constructor(url) {
         super(url)
         window.sockets.push(this)
+        this.latest = {}
+        this.addEventListener('message', ({ data }) => (this.latest[JSON.parse(data).type] = JSON.parse(data)))
       }
     }
   })
@@ -104,12 +107,14 @@ step('creating a sandbox', async () => {
   await see('must be from 1 to 32', dialog)
   await screenshot('create')
   await type('vCPUs', '1')
+  await type('Suspend when idle for', '2h')
   await confirm('Create')
   await inState('running')
   await role('heading', markup).waitFor()
   sandbox = `/v1${new URL(page.url()).hash.slice(1)}`
   await api('PATCH', sandbox, { metadata: { note: markup } })
   await see(`note = ${markup}`)
+  await see('suspend after 2 h')
   await see('of 512 MiB', role('group', 'Memory'))
   await see(/^\d+%$/, role('group', 'CPU'))
   await press('button', 'Read the VM’s console')
@@ -138,11 +143,20 @@ step('the terminal', async () => {
   await enter('clear; kept=yes; echo once-$kept')
   await see('once-yes', screen)
   await page.evaluate(() => window.sockets.at(-1).close())
-  await page.waitForFunction(() => window.sockets.length > 1)
-  await terminalSays(/^Connected/)
+  await attachedAfter(1)
   await enter('echo still-$kept')
   await see('still-yes', screen)
   assert.equal(await screen.getByText('once-yes').count(), 1)
+
+  // An emulated guest cannot outrun the screen, so the flood is made up.
+  const opened = await page.evaluate(() => {
+    const socket = window.sockets.at(-1)
+    socket.onmessage({ data: JSON.stringify({ ...socket.latest.stdout, data_base64: 'A'.repeat(6 << 20) }) })
+    return window.sockets.length
+  })
+  await attachedAfter(opened)
+  await enter('echo calm-$kept')
+  await see('calm-yes', screen)
 
   await page.keyboard.press('Shift+Escape')
   assert.ok(await hasFocus(role('button', 'New shell')))
@@ -238,6 +252,21 @@ step('leaving a sandbox hangs its shell up', async () => {
   await see('running', rowWith(markup))
   await screenshot('sandboxes')
   await eventually('the shell ends', async () => !/bash/.test(await processes()))
+})
+
+step('leaving a suspended sandbox does not wake it', async () => {
+  await press('link', markup)
+  await press('link', 'Terminal')
+  await terminalSays(/^Connected/)
+  await press('button', 'Suspend')
+  await inState('suspended')
+  await terminalSays('Waiting for the sandbox')
+  await press('link', 'Sandboxes')
+  await page.waitForFunction(() => window.sockets.at(-1).readyState === WebSocket.CLOSED)
+  assert.equal((await api('GET', sandbox)).state, 'suspended')
+  await press('link', markup)
+  await press('button', 'Wake')
+  await inState('running')
 })
 
 step('templates and build logs', async () => {
