@@ -57,3 +57,21 @@ func TestDist(t *testing.T) {
 		})
 	}
 }
+
+// TestDistFromAClone installs the last commit, and removes its source before using it.
+func TestDistFromAClone(t *testing.T) {
+	checkout, err := filepath.Abs("..")
+	if err != nil {
+		t.Fatal(err)
+	}
+	clone, prefix := t.TempDir(), t.TempDir()
+	// The tests run as root, and the checkout may be somebody else's.
+	config := filepath.Join(t.TempDir(), "gitconfig")
+	onMachine(t, clone, "git", "config", "--file", config, "safe.directory", "*")
+	onMachine(t, clone, "env", "GIT_CONFIG_GLOBAL="+config, "git", "clone", "--quiet", "file://"+checkout, ".")
+	onMachine(t, clone, "make", "install", "PREFIX="+prefix)
+	if err := os.RemoveAll(clone); err != nil {
+		t.Fatal(err)
+	}
+	testCopy(t, filepath.Join(prefix, "bin", "sandbar"))
+}

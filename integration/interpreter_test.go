@@ -31,6 +31,7 @@ func TestE2BCodeInterpreter(t *testing.T) {
 
 	t.Run("python", func(t *testing.T) { newSDKs(t, stack).pytest(t, "python", "e2b/python/interpreter_test.py") })
 	t.Run("js", func(t *testing.T) { newSDKs(t, stack).nodeTest(t, "e2b/js/interpreter.spec.js") })
+	t.Run("mcp", func(t *testing.T) { testMCP(t, stack, "code.test.js") })
 	t.Run("example", func(t *testing.T) {
 		sdks, chart := newSDKs(t, stack), filepath.Join(t.TempDir(), "chart.png")
 		said := sdks.run(t, sdks.python("python"), "../examples/e2b/analyse_csv.py", "../examples/e2b/sales.csv", chart)

@@ -12,7 +12,7 @@ typescript-packages:
 
 test test-integration: typescript-packages
 
-test-mcp: TESTFLAGS ?= -run TestMCP
+test-mcp: TESTFLAGS ?= -run 'TestMCP|TestE2BCodeInterpreter/mcp'
 test-mcp: test-setup e2b-sdks typescript-packages
 	$(GO_TEST) ./integration
 
