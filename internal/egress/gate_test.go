@@ -187,7 +187,12 @@ func TestUpdateCutsWhatIsNoLongerAllowed(t *testing.T) {
 	r.gate.Update(egress.Rules{Policy: everything, Cap: allow(t, "other.test")})
 	r.wantReset(ping(kept))
 	r.wantRefusal("example.com", "cap")
-	r.open(other)
+	last := r.open(other)
+
+	r.gate.ReplaceCap(nil, allow(t, "example.com")) // a newer one came first
+	check(t, ping(last))
+	r.gate.ReplaceCap(r.gate.Rules().Cap, allow(t, "example.com"))
+	r.wantReset(ping(last))
 }
 
 func TestResetFenceAndClose(t *testing.T) {
