@@ -9,6 +9,9 @@ import { snapshotsPanel } from './snapshots.js'
 import { terminalPanel } from './terminal.js'
 import { alarm, ask, button, empty, facts, notify, row, subheading, textBox, watch } from './widgets.js'
 
+/** Leaves room for a number in a name's 256 bytes. */
+const maxStemBytes = 248
+
 /** The actions that make sense in each state, the likeliest first. */
 const actions = new Map([
   ['running', ['Pause', 'Suspend', 'Stop', 'Fork']],
@@ -84,8 +87,9 @@ export function sandboxView(signal, id) {
     return button(verb, async () => {
       const text = warnings.get(verb) ?? warnings.get(`${subject.state} ${verb}`)
       if (text && !await ask({ title: `${verb} ${nameOf(subject)}?`, text, verb, danger: true })) return
+      const body = verb === 'Fork' && subject.name ? { names: [await nameForCopy(subject.name)] } : undefined
       /** @type {Accepted} */
-      const accepted = await (verb === 'Delete' ? call('DELETE', url) : call('POST', `${url}:${verb.toLowerCase()}`))
+      const accepted = await (verb === 'Delete' ? call('DELETE', url) : call('POST', `${url}:${verb.toLowerCase()}`, body))
       refresh()
       await finish(accepted)
       const [copy] = accepted.children ?? []
@@ -125,6 +129,25 @@ export function sandboxView(signal, id) {
       drawPanel()
     },
   }
+}
+
+/**
+ * Returns the first NAME-N that is free. A copy with its parent's name would make that name ambiguous.
+ * @param {string} name
+ */
+async function nameForCopy(name) {
+  const taken = new Set()
+  let cursor = ''
+  do {
+    /** @type {Page<Sandbox>} */
+    const page = await get(path`/v1/sandboxes?limit=100&cursor=${cursor}`)
+    for (const other of page.data) taken.add(other.name)
+    cursor = page.next_cursor ?? ''
+  } while (cursor)
+  const stem = name.slice(0, new TextEncoder().encodeInto(name, new Uint8Array(maxStemBytes)).read)
+  let number = 1
+  while (taken.has(`${stem}-${number}`)) number++
+  return `${stem}-${number}`
 }
 
 /** @param {Sandbox} sandbox */
