@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbar/internal/auth"
+	"sandbar/internal/cli"
 	"sandbar/internal/client"
 	"sandbar/internal/envfile"
 	"sandbar/internal/sandbox"
@@ -41,7 +42,7 @@ way back in when every key is lost. Each run makes two new keys and revokes none
 They are printed once, and cannot be read again.`,
 		Example: `  (umask 077; sandbar bootstrap --region us-east-1 --table sandbar --domain sandbox.example.com > sandbar.env)
   . ./sandbar.env`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return b.run(cmd) },
 	}
 	flags := cmd.Flags()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbar/internal/cli"
 	"sandbar/internal/hostsetup"
 	"sandbar/internal/settings"
 )
@@ -23,7 +24,7 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Say what this machine can run, and how to mend what is missing.
 
 It changes nothing, and fails if the machine cannot run sandboxes on --vmm.`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgsOrJSON,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if host.VMM != "auto" && host.VMM != "firecracker" && host.VMM != "qemu" {
 				return fmt.Errorf("unknown VMM %q: use firecracker, qemu or auto", host.VMM)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbar/internal/cli"
 	"sandbar/internal/hostsetup"
 	"sandbar/internal/vmm/firecracker"
 )
@@ -29,7 +30,7 @@ It loads kernel modules, enables cgroup v2 controllers, turns swap and KSM off,
 mounts --device, and installs Firecracker ` + hostsetup.FirecrackerVersion + ` and every version pinned before it,
 unless SANDBAR_FIRECRACKER_DIR names a folder that holds one.
 Run it after every boot; repeating it is harmless.`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgsOrJSON,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
 			if !installOnly {

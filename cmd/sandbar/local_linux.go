@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbar/internal/cli"
 	"sandbar/internal/local"
 )
 
@@ -22,7 +23,7 @@ func newLocalCommand() *cobra.Command {
 When it is ready it writes DIR/env, which points clients at it. Ctrl-C or SIGTERM
 suspends running sandboxes and stops it; the next start with that DIR has them all.
 SANDBAR_* settings in the environment reach every component.`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgsOrJSON,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// The first signal ends the context. Neither a second, nor the end of a
 			// `| tee` at Ctrl-C, may cut the suspends short and strand VMs.

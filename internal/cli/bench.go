@@ -23,7 +23,7 @@ With SANDBAR_ADMIN_KEY it also times creates from a warm pool, which it keeps
 for that row unless the deployment has one.`,
 		Example: `  sandbar bench
   sandbar bench --rows create=50,command`,
-		Args: cobra.NoArgs,
+		Args: NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			service, err := connect()
 			if err != nil {

@@ -54,6 +54,17 @@ func checkArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// NoArgs is the Args of a command that takes none. Unlike cobra's own, it exits as wrong usage does.
+func NoArgs(cmd *cobra.Command, args []string) error { return checkArgs(cmd, args) }
+
+// NoArgsOrJSON is NoArgs for a command that prints only text.
+func NoArgsOrJSON(cmd *cobra.Command, args []string) error {
+	if wantsJSON(cmd) {
+		return usageError(cmd, fmt.Errorf("'%s' has no --json; its exit code says whether it succeeded", cmd.CommandPath()))
+	}
+	return NoArgs(cmd, args)
+}
+
 // group returns a command that only holds others. Unlike cobra's own, it fails on a mistyped one.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{

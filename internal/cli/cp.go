@@ -13,7 +13,11 @@ import (
 	"sandbar/internal/client"
 )
 
-const maxLinkHops = 40
+const (
+	maxLinkHops = 40
+	// maxSkippedNames bounds what a guest can make us remember and print.
+	maxSkippedNames = 20
+)
 
 // copier is one run of cp.
 type copier struct {
@@ -22,8 +26,17 @@ type copier struct {
 	remote     client.File
 	followLink bool
 	progress   *progress
-	skipped    []string
+	skipped    []omission
+	unnamed    int // those left out beyond maxSkippedNames
 }
+
+// omission is an entry of a folder that was not copied.
+type omission struct{ name, reason string }
+
+const (
+	specialFile = "is not a file, folder or link"
+	outwardLink = "is a link that may lead out of the copy"
+)
 
 func newCopy() *cobra.Command {
 	var cp copier
@@ -72,6 +85,11 @@ func (cp *copier) run(cmd *cobra.Command, c *client.Client, args []string) (err 
 	case args[1] == "-" && (wantsJSON(cmd) || isTerminal(cmd.OutOrStdout())):
 		return usageError(cmd, errors.New("- is a tar stream, which needs a pipe or a file and no --json; to see a file: sandbar exec SANDBOX cat PATH"))
 	}
+	if args[0] == "-" {
+		if err := refuseTerminal("-", cmd.InOrStdin()); err != nil {
+			return err
+		}
+	}
 	reference := fromSandbox + toSandbox
 	if cp.remote.SandboxID, err = sandboxes.find(cmd, c, reference); err != nil {
 		return err
@@ -83,8 +101,11 @@ func (cp *copier) run(cmd *cobra.Command, c *client.Client, args []string) (err 
 		err = cp.upload(args[0], toPath)
 	}
 	cp.progress.stop()
-	for _, name := range cp.skipped {
-		warn(cmd, "left out %q, which is not a file, folder or link", name)
+	for _, entry := range cp.skipped {
+		warn(cmd, "left out %q, which %s", entry.name, entry.reason)
+	}
+	if cp.unnamed > 0 {
+		warn(cmd, "left out %d more", cp.unnamed)
 	}
 	if client.Code(err) == client.CodeForbidden {
 		err = advisedError{err, "If it is the file's permissions, --user root passes them."}
@@ -93,6 +114,14 @@ func (cp *copier) run(cmd *cobra.Command, c *client.Client, args []string) (err 
 		return withWakeAdvice(err, reference)
 	}
 	return printResult(cmd, record{"source": args[0], "destination": args[1], "bytes": cp.progress.bytes.Load()})
+}
+
+func (cp *copier) leaveOut(name, reason string) {
+	if len(cp.skipped) == maxSkippedNames {
+		cp.unnamed++
+		return
+	}
+	cp.skipped = append(cp.skipped, omission{name, reason})
 }
 
 func (cp *copier) at(remotePath string) client.File {

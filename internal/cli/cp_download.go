@@ -11,13 +11,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"sandbar/internal/client"
 )
-
-// maxSkippedNames bounds what a guest can make us remember and print.
-const maxSkippedNames = 20
 
 // download follows a source that is a link, in the guest. Copied as a link it
 // would lie where the user points, and lead the next copy anywhere.
@@ -60,19 +59,18 @@ func saveFile(header *tar.Header, content io.Reader, destination string) error {
 		}
 	case err != nil:
 		return err
-	case existing.Mode().IsRegular():
+	case existing.IsDir():
+	case ownOutput(existing) != nil:
+		_, err := io.Copy(ownOutput(existing), content)
+		return err
+	case !existing.Mode().IsRegular() || isDescriptor(destination): // a stream, which must not be replaced
+		return appendTo(destination, existing, content)
+	default:
 		target, err := filepath.EvalSymlinks(destination)
 		if err != nil {
 			return err
 		}
 		folder, name = filepath.Split(target)
-	case !existing.IsDir(): // a device or a pipe, which must not be replaced
-		file, err := os.OpenFile(destination, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(file, content)
-		return errors.Join(err, file.Close())
 	}
 	root, err := os.OpenRoot(cmp.Or(folder, "."))
 	if err != nil {
@@ -80,6 +78,34 @@ func saveFile(header *tar.Header, content io.Reader, destination string) error {
 	}
 	defer root.Close()
 	return place(root, name, header, content)
+}
+
+// ownOutput returns our standard output or error if that is this file, as it is for /dev/stdout.
+func ownOutput(file fs.FileInfo) *os.File {
+	for _, stream := range []*os.File{os.Stdout, os.Stderr} {
+		if info, err := stream.Stat(); err == nil && os.SameFile(info, file) {
+			return stream
+		}
+	}
+	return nil
+}
+
+func isDescriptor(name string) bool {
+	folder := path.Dir(name)
+	return folder == "/dev/fd" || folder == "/proc/self/fd"
+}
+
+func appendTo(name string, existing fs.FileInfo, content io.Reader) error {
+	flags := os.O_WRONLY
+	if existing.Mode().IsRegular() { // Linux opens a descriptor's file anew, at its start
+		flags |= os.O_APPEND
+	}
+	file, err := os.OpenFile(name, flags, 0)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
 }
 
 func (cp *copier) downloadFolder(source string, info client.FileInfo, name, destination string) error {
@@ -91,7 +117,7 @@ func (cp *copier) downloadFolder(source string, info client.FileInfo, name, dest
 	archive := tar.NewReader(cp.counted(content))
 	if destination == "-" {
 		top := &tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: int64(info.Mode.Perm()), ModTime: info.ModifiedAt}
-		return repack(tar.NewWriter(cp.cmd.OutOrStdout()), archive, top)
+		return cp.repack(tar.NewWriter(cp.cmd.OutOrStdout()), archive, top)
 	}
 	root, err := openTarget(destination, name, info.Mode.Perm()|0o700)
 	if err != nil {
@@ -103,13 +129,42 @@ func (cp *copier) downloadFolder(source string, info client.FileInfo, name, dest
 		case tar.TypeDir:
 			return root.MkdirAll(name, header.FileInfo().Mode().Perm()|0o700)
 		case tar.TypeReg, tar.TypeSymlink, tar.TypeLink:
-			return place(root, name, header, archive)
-		}
-		if len(cp.skipped) < maxSkippedNames {
-			cp.skipped = append(cp.skipped, header.Name)
+			if !mayLeadOut(root, name, header) {
+				return place(root, name, header, archive)
+			}
+			cp.leaveOut(header.Name, outwardLink)
+		default:
+			cp.leaveOut(header.Name, specialFile)
 		}
 		return nil
 	})
+}
+
+// mayLeadOut reports whether an entry is a link that could send a later copy beyond root.
+// Its text tells only if it climbs first, and through real folders: after a link, ".." is anywhere.
+func mayLeadOut(root *os.Root, name string, header *tar.Header) bool {
+	if header.Typeflag == tar.TypeLink { // a link's second name would climb from another folder
+		first, err := root.Lstat(filepath.FromSlash(header.Linkname))
+		return err == nil && !first.Mode().IsRegular()
+	}
+	if header.Typeflag != tar.TypeSymlink {
+		return false
+	}
+	target := filepath.ToSlash(header.Linkname)
+	steps := strings.Split(target, "/")
+	for len(steps) > 0 && (steps[0] == ".." || steps[0] == ".") {
+		steps = steps[1:]
+	}
+	folder := filepath.Dir(name)
+	if path.IsAbs(target) || filepath.VolumeName(target) != "" || slices.Contains(steps, "..") || !filepath.IsLocal(filepath.Join(folder, target)) {
+		return true
+	}
+	for ; folder != "."; folder = filepath.Dir(folder) {
+		if info, err := root.Lstat(folder); err == nil && !info.IsDir() {
+			return true
+		}
+	}
+	return false
 }
 
 // openTarget makes the folder that a copy goes into, beyond which nothing can then be written.
@@ -178,7 +233,8 @@ func place(root *os.Root, name string, header *tar.Header, content io.Reader) (e
 }
 
 // repack passes an archive on with its entries below top, unless that has no name.
-func repack(to *tar.Writer, from *tar.Reader, top *tar.Header) error {
+// The headers are new, so that no owner, setuid bit or attribute of the guest's reaches a tar run as root.
+func (cp *copier) repack(to *tar.Writer, from *tar.Reader, top *tar.Header) error {
 	prefix := ""
 	if top.Name != "/" {
 		prefix = top.Name
@@ -186,13 +242,20 @@ func repack(to *tar.Writer, from *tar.Reader, top *tar.Header) error {
 			return err
 		}
 	}
-	err := eachEntry(from, func(header *tar.Header) error {
-		header.Name, header.Format = prefix+header.Name, tar.FormatUnknown
-		switch header.Typeflag {
+	err := eachEntry(from, func(theirs *tar.Header) error {
+		header := &tar.Header{Typeflag: theirs.Typeflag, Name: prefix + theirs.Name, Mode: theirs.Mode & int64(fs.ModePerm), ModTime: theirs.ModTime}
+		switch theirs.Typeflag {
+		case tar.TypeReg:
+			header.Size = theirs.Size
 		case tar.TypeDir:
 			header.Name += "/"
 		case tar.TypeLink:
-			header.Linkname = prefix + header.Linkname
+			header.Linkname = prefix + theirs.Linkname
+		case tar.TypeSymlink:
+			header.Linkname = theirs.Linkname
+		default:
+			cp.leaveOut(theirs.Name, specialFile)
+			return nil
 		}
 		return copyEntry(to, header, from)
 	})

@@ -37,6 +37,10 @@ func (cp *copier) upload(source, destination string) error {
 	if err != nil {
 		return err
 	}
+	isLink := info.Mode()&fs.ModeSymlink != 0
+	if isLink && existing.Type != client.TypeDirectory {
+		target = destination // a link replaces a link, and not the file that both may point to
+	}
 	folder := target
 	switch {
 	case existing.Type == client.TypeDirectory:
@@ -50,7 +54,7 @@ func (cp *copier) upload(source, destination string) error {
 			return cmp.Or(err, noSuchFolder(folder))
 		}
 	}
-	if info.IsDir() || info.Mode()&fs.ModeSymlink != 0 {
+	if info.IsDir() || isLink {
 		return cp.uploadTree(source, info, folder, name)
 	}
 	return cp.uploadFile(source, info, path.Join(folder, name))
@@ -66,6 +70,9 @@ func (cp *copier) uploadFile(source string, info fs.FileInfo, target string) err
 		return err
 	}
 	defer file.Close()
+	if err := refuseTerminal(source, file); err != nil {
+		return err
+	}
 	var opts client.UploadOptions
 	if info.Mode().IsRegular() && runtime.GOOS != "windows" { // whose modes say nothing
 		opts.Mode = info.Mode()
@@ -105,7 +112,7 @@ func (cp *copier) pack(archive *tar.Writer, source, name string) error {
 			return err
 		}
 		if info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-			cp.skipped = append(cp.skipped, local)
+			cp.leaveOut(local, specialFile)
 		}
 		return packFile(archive, local, path.Join(name, filepath.ToSlash(below)), info)
 	})

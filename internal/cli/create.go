@@ -48,6 +48,9 @@ func addShapeFlags(flags *pflag.FlagSet, shape *client.Resources) {
 
 // complete fills in the parts of the request that come from files or from the service.
 func (o *sandboxOptions) complete(cmd *cobra.Command, c *client.Client) (err error) {
+	if strings.HasPrefix(o.request.Template, "-") {
+		return usageError(cmd, fmt.Errorf("-t means --template here, and %q is not one; for a terminal: sandbar run --tty bash", o.request.Template))
+	}
 	if o.request.NetworkPolicy, err = o.egress.policy(cmd); err != nil {
 		return err
 	}

@@ -26,7 +26,13 @@ type exitError struct {
 	cause error
 }
 
-func (e *exitError) Error() string { return fmt.Sprintf("exit code %d", e.code) }
+func (e *exitError) Error() string {
+	if e.cause != nil {
+		return e.cause.Error()
+	}
+	return fmt.Sprintf("exit code %d", e.code)
+}
+
 func (e *exitError) Unwrap() error { return e.cause }
 
 // advisedError carries a sentence that tells the user what to do next.

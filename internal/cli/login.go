@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"sandbar/internal/client"
 )
@@ -24,7 +23,8 @@ func newLogin() *cobra.Command {
 		Use: "login [URL]", Short: "Check a key, and save it for the other commands",
 		Long: `Check a key, and save it with the service's URL in a file that only you can read.
 The key is read from a prompt or from standard input. An administrator's key is
-kept beside an organization's, for 'sandbar admin'.
+kept beside an organization's, for 'sandbar admin'. Logging in to another URL
+replaces both.
 
 SANDBAR_URL, SANDBAR_API_KEY and SANDBAR_ADMIN_KEY win over what is saved.`,
 		Example: "  sandbar login https://api.example.com\n  sandbar login https://api.example.com < key.txt",
@@ -47,17 +47,19 @@ func login(cmd *cobra.Command, address, dataURL string) error {
 	if _, err := client.New(client.Config{URL: address, APIKey: "unknown"}); err != nil {
 		return usageError(cmd, errors.New("URL must begin with https:// or http://; the key is asked for next"))
 	}
-	key, err := readKey(cmd, address)
+	if saved.URL != address {
+		warnOfReplacing(cmd, saved)
+		saved = client.Login{URL: address}
+	}
+	key, err := readSecret(cmd, "Key for "+address)
 	if err != nil {
 		return err
 	}
-	if saved.URL != address {
-		saved = client.Login{URL: address}
-	}
+	key = strings.TrimSpace(key)
 	saved.DataURL = cmp.Or(dataURL, saved.DataURL)
-	role, variable, probe, slot := "organization", "SANDBAR_API_KEY", sandboxes.path, &saved.APIKey
+	role, probe, slot := "organization", sandboxes.path, &saved.APIKey
 	if strings.HasPrefix(key, adminKeyPrefix) {
-		role, variable, probe, slot = "administrator", "SANDBAR_ADMIN_KEY", organizations.path, &saved.AdminKey
+		role, probe, slot = "administrator", organizations.path, &saved.AdminKey
 	}
 	if err := checkKey(cmd.Context(), client.Config{URL: address, DataURL: dataURL, APIKey: key, RetryFor: -1}, probe); err != nil {
 		return err
@@ -66,14 +68,38 @@ func login(cmd *cobra.Command, address, dataURL string) error {
 	if err := saved.Save(); err != nil {
 		return fmt.Errorf("save the login: %w", err)
 	}
-	for name, value := range map[string]string{"SANDBAR_URL": address, variable: key} {
-		if set := os.Getenv(name); set != "" && client.ServiceOrigin(set) != value {
-			warn(cmd, "%s is set, and wins over this login until you unset it", name)
-		}
-	}
+	warnOfVariables(cmd, saved)
 	path, _ := client.LoginPath() // Save has found it
 	return printResult(cmd, record{"url": address, "role": role, "path": path},
 		fmt.Sprintf("Logged in to %s with an %s's key, which is saved in %s", address, role, path))
+}
+
+func warnOfReplacing(cmd *cobra.Command, saved client.Login) {
+	var keys []string
+	if saved.APIKey != "" {
+		keys = append(keys, "the organization's key")
+	}
+	if saved.AdminKey != "" {
+		keys = append(keys, "the administrator's key")
+	}
+	if len(keys) > 0 {
+		warn(cmd, "only one service is kept: this login will erase %s saved for %s", strings.Join(keys, " and "), saved.URL)
+	}
+}
+
+// warnOfVariables names those that disagree with the login, as another service's env file leaves them.
+func warnOfVariables(cmd *cobra.Command, saved client.Login) {
+	const wins = "wins over this login until you unset it"
+	for _, variable := range []struct{ name, saved, effect string }{
+		{"SANDBAR_URL", saved.URL, wins},
+		{"SANDBAR_API_KEY", saved.APIKey, wins},
+		{"SANDBAR_ADMIN_KEY", saved.AdminKey, "keeps 'sandbar admin' from using this login until you unset it"},
+		{"SANDBAR_DATA_URL", saved.DataURL, "is not used with a saved key; unset it, or log in with --data-url"},
+	} {
+		if set := os.Getenv(variable.name); set != "" && client.ServiceOrigin(set) != client.ServiceOrigin(variable.saved) {
+			warn(cmd, "%s is set, and %s", variable.name, variable.effect)
+		}
+	}
 }
 
 func checkKey(ctx context.Context, cfg client.Config, probe string) error {
@@ -90,36 +116,6 @@ func checkKey(ctx context.Context, cfg client.Config, probe string) error {
 	}
 	err = cmp.Or(err, errors.New("that is not Sandbar's answer"))
 	return advisedError{fmt.Errorf("check the key: %w", err), "Nothing was saved. Check the URL, and that the service is running."}
-}
-
-func readKey(cmd *cobra.Command, address string) (string, error) {
-	read := func() ([]byte, error) { return readUserFile("-") }
-	if fd := int(os.Stdin.Fd()); term.IsTerminal(fd) {
-		// Ctrl-C would otherwise leave the terminal with no echo.
-		state, err := term.GetState(fd)
-		if err != nil {
-			return "", err
-		}
-		defer func() {
-			_ = term.Restore(fd, state)
-			cmd.PrintErrln()
-		}()
-		cmd.PrintErrf("Key for %s: ", printable(address, ""))
-		read = func() ([]byte, error) { return term.ReadPassword(fd) }
-	}
-	var key []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		key, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return strings.TrimSpace(string(key)), err
-	case <-cmd.Context().Done():
-		return "", context.Cause(cmd.Context())
-	}
 }
 
 func newLogout() *cobra.Command {

@@ -36,8 +36,16 @@ func newRun() *cobra.Command {
 			if len(argv) == 0 {
 				return usageError(cmd, errors.New("no command given, as in: sandbar run -- echo hello"))
 			}
+			typed := p.interactive && isTerminal(cmd.InOrStdin())
+			// Docker's "run -it IMAGE bash" reads here as -i -t TEMPLATE, and means a terminal.
+			if flags := cmd.Flags(); typed && flags.Changed("template") && !flags.Changed("tty") {
+				p.tty = isTerminal(cmd.OutOrStdout()) && !wantsJSON(cmd)
+			}
 			if err := p.prepare(cmd, argv); err != nil {
 				return usageError(cmd, err)
+			}
+			if typed && !p.tty {
+				warn(cmd, "the command reads what you type, up to Ctrl-D, but has no terminal; for a shell's prompt add --tty")
 			}
 			c, err := connect()
 			if err != nil {

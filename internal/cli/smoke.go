@@ -20,7 +20,7 @@ and E2B's dialect. It prints a line for each step, and for a failure what to loo
 
 It makes three sandboxes and deletes them. One port is public for a moment.`,
 		Example: "  sandbar smoke --wait 0",
-		Args:    cobra.NoArgs,
+		Args:    NoArgsOrJSON,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if wait < 0 {
 				return usageError(cmd, fmt.Errorf("--wait is %s; it must not be negative", wait))

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -40,7 +39,7 @@ func newTemplateBuild() *cobra.Command {
 	flags.StringVar(&o.recipe.Timeout, "timeout", "", "how long the build may take (default 1h)")
 	flags.BoolVar(&o.recipe.NoCache, "no-cache", false, "run every step again")
 	flags.StringSliceVar(&o.recipe.EgressProfiles, "egress", nil, "let the steps reach only these profiles, such as pypi,debian")
-	flags.StringVar(&o.registryUser, "registry-user", "", "log in to the image's registry, with the password on standard input")
+	flags.StringVar(&o.registryUser, "registry-user", "", "log in to the image's registry, with the password from a prompt or standard input")
 	flags.IntVar(&o.recipe.Config.VCPU, "vcpu", 0, "vCPUs of the build, and by default of its sandboxes")
 	flags.Var(&o.memory, "memory", "their memory, such as 2g, or in MiB")
 	flags.Var(&o.disk, "disk", "their disk, such as 20g, or in MiB")
@@ -50,19 +49,21 @@ func newTemplateBuild() *cobra.Command {
 
 func (o *buildOptions) run(cmd *cobra.Command, c *client.Client, args []string) error {
 	o.recipe.Config.MemoryBytes, o.recipe.Config.DiskBytes = int64(o.memory)*mib, int64(o.disk)*mib
+	fromImage := o.recipe.Origin.Image.Reference != ""
+	if fromImage && (len(args) > 1 || o.file != "" || len(o.args) > 0) {
+		return usageError(cmd, errors.New("--image takes no DIR, --file or --build-arg"))
+	}
 	if o.registryUser != "" {
-		password, err := io.ReadAll(cmd.InOrStdin())
+		password, err := readSecret(cmd, "Registry password for "+o.registryUser)
 		if err != nil {
 			return fmt.Errorf("read the registry's password: %w", err)
 		}
-		o.recipe.Login = &client.RegistryLogin{Username: o.registryUser, Password: strings.TrimRight(string(password), "\r\n")}
+		o.recipe.Login = &client.RegistryLogin{Username: o.registryUser, Password: password}
 	}
-	if o.recipe.Origin.Image.Reference == "" {
+	if !fromImage {
 		if err := o.useDockerfile(cmd, c, append(args, ".")[1]); err != nil {
 			return err
 		}
-	} else if len(args) > 1 || o.file != "" || len(o.args) > 0 {
-		return usageError(cmd, errors.New("--image takes no DIR, --file or --build-arg"))
 	}
 	build, err := c.StartBuild(cmd.Context(), args[0], o.recipe, o.tags)
 	if err != nil {

@@ -21,6 +21,14 @@ const maxUserFileBytes = 1 << 20
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
+// refuseTerminal keeps a command from waiting, with no prompt, for a file to be typed.
+func refuseTerminal(name string, input io.Reader) error {
+	if !isTerminal(input) {
+		return nil
+	}
+	return &exitError{exitUsage, fmt.Errorf("%q would read from the terminal; pipe the content in, or name a file", name)}
+}
+
 // readUserFile reads a small file, or for "-" standard input, as its byte order mark says.
 func readUserFile(name string) (_ []byte, err error) {
 	file := os.Stdin
@@ -29,6 +37,9 @@ func readUserFile(name string) (_ []byte, err error) {
 			return nil, err
 		}
 		defer file.Close()
+	}
+	if err := refuseTerminal(name, file); err != nil {
+		return nil, err
 	}
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxUserFileBytes+1))
 	if len(data) > maxUserFileBytes {

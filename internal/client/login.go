@@ -78,13 +78,17 @@ func ServiceOrigin(address string) string {
 
 // Connect returns a client from SANDBAR_URL, SANDBAR_API_KEY and
 // SANDBAR_DATA_URL, and takes what they leave out from the saved login. A saved
-// key goes only to the service that it was saved for.
+// key goes only to the origins that it was saved for.
 func Connect() (*Client, error) {
 	return connect("SANDBAR_API_KEY", func(l Login) string { return l.APIKey })
 }
 
-// ConnectAdmin is Connect for the operator API, with SANDBAR_ADMIN_KEY.
+// ConnectAdmin is Connect for the operator API, with SANDBAR_ADMIN_KEY. That
+// key goes only to SANDBAR_URL, since it may be left over from another service.
 func ConnectAdmin() (*Client, error) {
+	if os.Getenv("SANDBAR_ADMIN_KEY") != "" && os.Getenv("SANDBAR_URL") == "" {
+		return nil, errors.New("SANDBAR_ADMIN_KEY is set without SANDBAR_URL; name its service, or unset it to use your login")
+	}
 	return connect("SANDBAR_ADMIN_KEY", func(l Login) string { return l.AdminKey })
 }
 
@@ -101,7 +105,10 @@ func connect(keyVariable string, savedKey func(Login) string) (*Client, error) {
 		return nil, errors.New("SANDBAR_URL is not set, and no login is saved")
 	}
 	if ServiceOrigin(cfg.URL) == saved.URL {
-		cfg.APIKey, cfg.DataURL = cmp.Or(cfg.APIKey, savedKey(saved)), cmp.Or(cfg.DataURL, saved.DataURL)
+		if cfg.APIKey == "" { // SANDBAR_DATA_URL may be another service's
+			cfg.APIKey, cfg.DataURL = savedKey(saved), ""
+		}
+		cfg.DataURL = cmp.Or(cfg.DataURL, saved.DataURL)
 	}
 	if cfg.APIKey == "" {
 		return nil, fmt.Errorf("%s is not set, and no such key is saved for %s", keyVariable, cfg.URL)
