@@ -20,7 +20,8 @@ import (
 
 const (
 	maxNameLength = 512
-	// A secret that another host has just made may take a moment to be readable.
+	// A secret that another host has just made may take a moment to be readable,
+	// and one that was just deleted to give up its name.
 	settleTries = 10
 	settleDelay = 300 * time.Millisecond
 )
@@ -107,6 +108,14 @@ func (s *Store) Put(ctx context.Context, org, name, value string) error {
 	if value == "" || len(value) > sandbox.MaxHeaderBytes {
 		return sandbox.Invalid("value", "is %d bytes; it must be 1 to %d", len(value), sandbox.MaxHeaderBytes)
 	}
+	err := settle(ctx, id, func() error { return s.write(ctx, id, value) }, beingDeleted)
+	if beingDeleted(err) {
+		return sandbox.Errorf(sandbox.CodeUnavailable, "an earlier secret named %s is still being deleted; try again", id)
+	}
+	return err
+}
+
+func (s *Store) write(ctx context.Context, id, value string) error {
 	if created, err := s.create(ctx, id, value); created || err != nil {
 		return err
 	}
@@ -125,7 +134,7 @@ func (s *Store) Delete(ctx context.Context, org, secret string) error {
 	}
 	// With a recovery window the name could not be used again for a week.
 	_, err = s.client.DeleteSecret(ctx, &secretsmanager.DeleteSecretInput{SecretId: &id, ForceDeleteWithoutRecovery: new(true)})
-	if err != nil && !is[*types.ResourceNotFoundException](err) {
+	if err != nil && !gone(err) {
 		return fmt.Errorf("delete secret %s: %w", id, err)
 	}
 	return nil
@@ -150,13 +159,22 @@ func (s *Store) Authority(ctx context.Context, org string, generate func() (stri
 	if created {
 		return generated, nil
 	}
+	err = settle(ctx, id, func() (err error) {
+		stored, err = s.read(ctx, id)
+		return err
+	}, missing)
+	return stored, err
+}
+
+// settle repeats call for a few seconds, while its error is one that passes.
+func settle(ctx context.Context, id string, call func() error, passes func(error) bool) error {
 	for try := 1; ; try++ {
-		if stored, err = s.read(ctx, id); !missing(err) || try == settleTries {
-			return stored, err
+		if err := call(); !passes(err) || try == settleTries {
+			return err
 		}
 		select {
 		case <-ctx.Done():
-			return "", fmt.Errorf("read secret %s: %w", id, ctx.Err())
+			return fmt.Errorf("wait for secret %s: %w", id, ctx.Err())
 		case <-time.After(settleDelay):
 		}
 	}
@@ -174,7 +192,7 @@ func (s *Store) create(ctx context.Context, name, value string) (bool, error) {
 func (s *Store) read(ctx context.Context, id string) (string, error) {
 	secret, err := s.client.GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &id})
 	switch {
-	case is[*types.ResourceNotFoundException](err):
+	case gone(err):
 		return "", sandbox.NotFound("secret", id)
 	case err != nil:
 		return "", fmt.Errorf("read secret %s: %w", id, err)
@@ -183,6 +201,14 @@ func (s *Store) read(ctx context.Context, id string) (string, error) {
 	}
 	return *secret.SecretString, nil
 }
+
+// beingDeleted goes by the message, since AWS has no code of its own for that. Even a forced deletion takes a while.
+func beingDeleted(err error) bool {
+	refusal, ok := errors.AsType[*types.InvalidRequestException](err)
+	return ok && strings.Contains(refusal.ErrorMessage(), "delet")
+}
+
+func gone(err error) bool { return is[*types.ResourceNotFoundException](err) || beingDeleted(err) }
 
 func missing(err error) bool { return err != nil && sandbox.CodeOf(err) == sandbox.CodeNotFound }
 

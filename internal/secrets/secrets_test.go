@@ -2,9 +2,13 @@ package secrets_test
 
 import (
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
@@ -105,5 +109,31 @@ func TestRacingHostsShareOneAuthority(t *testing.T) {
 		if authority != stored {
 			t.Errorf("a host got %q, but %q is stored", authority, stored)
 		}
+	}
+}
+
+// The emulator deletes at once, and AWS does not.
+func TestSecretThatIsStillBeingDeleted(t *testing.T) {
+	refusing := func(times int32, why string) *secrets.Store {
+		var calls atomic.Int32
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if calls.Add(1) <= times {
+				http.Error(w, fmt.Sprintf(`{"__type": "InvalidRequestException", "Message": %q}`, why), http.StatusBadRequest)
+			}
+		}))
+		t.Cleanup(server.Close)
+		return secrets.New(secretsmanager.NewFromConfig(emulator.Config(server.URL, "test")), "sandbar")
+	}
+	ctx, slow := t.Context(), refusing(100, "The secret was marked for deletion.")
+	check(t, refusing(2, "A secret with this name is already scheduled for deletion.").Put(ctx, "acme", "token", "new"))
+	check(t, slow.Delete(ctx, "acme", "token"))
+	if err := slow.Put(ctx, "acme", "token", "new"); sandbox.CodeOf(err) != sandbox.CodeUnavailable {
+		t.Errorf("Put: %v", err)
+	}
+	if _, err := slow.Value(ctx, "acme", "token"); sandbox.CodeOf(err) != sandbox.CodeNotFound {
+		t.Errorf("Value: %v", err)
+	}
+	if err := refusing(1, "Another service manages the secret.").Delete(ctx, "acme", "token"); err == nil {
+		t.Error("another refusal passed for a deletion")
 	}
 }
