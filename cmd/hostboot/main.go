@@ -36,7 +36,7 @@ func main() {
 		// An update that ran this step logs its failure, and being stopped is none.
 		fmt.Fprintln(os.Stderr, err)
 	default:
-		slog.Error("hostboot failed", "command", os.Args[1], "error", err)
+		agent.LogFailure(slog.Default(), os.Args[1], err)
 	}
 	os.Exit(1)
 }

@@ -90,11 +90,18 @@ func (e journalEntry) text() string {
 	return strings.ToValidUTF8(text[:min(len(text), maxMessageBytes)], "\ufffd")
 }
 
-// Ship sends entries until they end or a call fails.
-func (s Shipper) Ship(ctx context.Context, entries io.ReadCloser) error {
+func (s Shipper) createStream(ctx context.Context) error {
 	_, err := s.Logs.CreateLogStream(ctx, &cloudwatchlogs.CreateLogStreamInput{LogGroupName: &s.Group, LogStreamName: &s.Stream})
 	if _, exists := errors.AsType[*types.ResourceAlreadyExistsException](err); err != nil && !exists {
 		return fmt.Errorf("create a stream in the log group %s: %w", s.Group, err)
+	}
+	return nil
+}
+
+// Ship sends entries until they end or a call fails.
+func (s Shipper) Ship(ctx context.Context, entries io.ReadCloser) error {
+	if err := s.createStream(ctx); err != nil {
+		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	read := make(chan journalEntry)

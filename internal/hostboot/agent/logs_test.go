@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -46,13 +47,17 @@ func (s *strictLogs) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.messages = append(s.messages, messages...)
 }
 
-func ship(t *testing.T, service *strictLogs, journal string) (cursor string, err error) {
+func newShipper(t *testing.T, service *strictLogs) agent.Shipper {
 	server := httptest.NewServer(service)
-	defer server.Close()
-	shipper := agent.Shipper{
+	t.Cleanup(server.Close)
+	return agent.Shipper{
 		Logs:  cloudwatchlogs.NewFromConfig(aws.Config{Region: "us-east-1", BaseEndpoint: &server.URL, Credentials: aws.AnonymousCredentials{}}),
 		Group: "group", Stream: "stream", CursorFile: filepath.Join(t.TempDir(), "cursor"),
 	}
+}
+
+func ship(t *testing.T, service *strictLogs, journal string) (cursor string, err error) {
+	shipper := newShipper(t, service)
 	err = shipper.Ship(t.Context(), io.NopCloser(strings.NewReader(journal)))
 	saved, _ := os.ReadFile(shipper.CursorFile)
 	return string(saved), err
@@ -79,5 +84,17 @@ func TestCursorStaysBeforeWhatWasRefused(t *testing.T) {
 	journal := entry("first", 3, `"sent"`) + entry("second", 2, `"refused"`) + entry("third", 1, `"later"`)
 	if cursor, err := ship(t, &strictLogs{refuse: "refused"}, journal); err == nil || cursor != "first" {
 		t.Errorf("the cursor is %q after %v", cursor, err)
+	}
+}
+
+func TestFailureIsSentAsTheLineThatRaisesTheAlarm(t *testing.T) {
+	var service strictLogs
+	cause := errors.New("apt-get update: exit status 100:\nE: \"no route\"")
+	if err := newShipper(t, &service).SendFailure(t.Context(), "update", cause); err != nil || len(service.messages) != 1 {
+		t.Fatalf("%q arrived: %v", service.messages, err)
+	}
+	var line struct{ Msg, Error string }
+	if err := json.Unmarshal([]byte(service.messages[0]), &line); err != nil || line.Msg != "hostboot failed" || line.Error != cause.Error() {
+		t.Errorf("the line is %s: %v", service.messages[0], err)
 	}
 }

@@ -48,7 +48,11 @@ func Update(ctx context.Context) error {
 			return nil
 		}
 		if err := install(ctx, s3.NewFromConfig(cloud), wanted, document); err != nil {
-			return fmt.Errorf("install the release of %s: %w", deployed.UTC().Format(time.RFC3339), err)
+			err = fmt.Errorf("install the release of %s: %w", deployed.UTC().Format(time.RFC3339), err)
+			if Good.target() == "" && ctx.Err() == nil {
+				err = errors.Join(err, reportFirstBoot(ctx, cloud, document, err))
+			}
+			return err
 		}
 	}
 	if !deployed.After(wanted.when(deployedStamp)) {
