@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 )
 
@@ -81,6 +83,9 @@ func (p Builtins) takeTurn(ctx context.Context, turn Turn, names []string) error
 }
 
 func (p Builtins) publishAll(ctx context.Context, names []string) error {
+	if err := p.reviewUnfinished(ctx, names); err != nil {
+		return fmt.Errorf("review the unfinished templates: %w", err)
+	}
 	for _, step := range []func(context.Context, string) error{p.Announce, p.publish} {
 		for _, name := range names {
 			if err := step(ctx, name); err != nil {
@@ -89,6 +94,31 @@ func (p Builtins) publishAll(ctx context.Context, names []string) error {
 		}
 	}
 	return nil
+}
+
+// reviewUnfinished deals with what earlier deployments left. A template that is
+// not selected is withdrawn if it has no release. One that is counts as updated,
+// once for each deployment, since the scaler keeps a host for some hours after that.
+func (p Builtins) reviewUnfinished(ctx context.Context, selected []string) error {
+	templates, err := store.Templates.List(ctx, p.Table, store.TemplatesOf(sandbox.BuiltinOrg))
+	if err != nil {
+		return err
+	}
+	for _, listed := range slices.DeleteFunc(templates, func(t *sandbox.Template) bool { return !t.Unfinished() }) {
+		if !slices.Contains(selected, listed.Name) {
+			err = errors.Join(err, p.withdraw(ctx, listed.Name))
+			continue
+		}
+		err = errors.Join(err, p.Table.Update(ctx, func(tx *store.Tx) error {
+			template, err := store.Templates.Find(ctx, tx, store.TemplateKey(sandbox.BuiltinOrg, listed.Name))
+			if template != nil && template.UpdatedAt.Before(p.turn.Deployed) {
+				template.UpdatedAt = tx.Now
+				store.Templates.Put(tx, template)
+			}
+			return err
+		}))
+	}
+	return err
 }
 
 // hold makes tx take or renew the turn.

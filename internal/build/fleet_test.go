@@ -103,3 +103,36 @@ func TestPublishForFleet(t *testing.T) {
 	must(publish(ctx, "a", older, 5, func() {}))
 	expectLatest(older, "after a rollback")
 }
+
+func TestDeploymentReviewsUnfinishedTemplates(t *testing.T) {
+	t.Setenv("SANDBAR_TEMPLATES", "base")
+	ctx, table := t.Context(), store.New(awstest.Config(t), awstest.Name())
+	deployed := time.Now().Add(-time.Minute)
+	if err := errors.Join(table.CreateTable(ctx), table.Update(ctx, func(tx *store.Tx) error {
+		for name, tags := range map[string]map[string]string{"base": nil, "dropped": nil, "in-use": {sandbox.DefaultTag: "1", sandbox.NextTag: "2"}} {
+			store.Templates.Overwrite(tx, &sandbox.Template{Org: sandbox.BuiltinOrg, Name: name, Tags: tags, UpdatedAt: deployed.Add(-time.Hour)})
+		}
+		return nil
+	})); err != nil {
+		t.Fatal(err)
+	}
+	failToPublish := func() map[string]time.Time {
+		err := build.Builtins{Table: table, Guestd: "/no/guestd"}.PublishForFleet(ctx, build.Turn{Deployed: deployed, Host: "a", Lease: time.Minute})
+		templates, listErr := store.Templates.List(ctx, table, store.TemplatesOf(sandbox.BuiltinOrg))
+		if !errors.Is(err, os.ErrNotExist) || listErr != nil {
+			t.Fatal(err, listErr)
+		}
+		updated := map[string]time.Time{}
+		for _, template := range templates {
+			updated[template.Name] = template.UpdatedAt
+		}
+		return updated
+	}
+	first := failToPublish()
+	if len(first) != 2 || !first["base"].After(deployed) || !first["in-use"].Equal(deployed.Add(-time.Hour)) {
+		t.Errorf("after the deployment of %s the templates were updated at %v", deployed, first)
+	}
+	if again := failToPublish(); !again["base"].Equal(first["base"]) {
+		t.Error("another try at the same deployment would keep a host for longer")
+	}
+}

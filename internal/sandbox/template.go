@@ -111,3 +111,6 @@ type WarmPool struct {
 	// Policy is the id of the policy that made the pool, if one did.
 	Policy string `json:"policy,omitempty"`
 }
+
+// Unfinished says whether a built-in template waits for a host to publish a release, or to make its boot snapshot.
+func (t *Template) Unfinished() bool { return t.Tags[DefaultTag] == "" || t.Tags[NextTag] != "" }
