@@ -33,6 +33,10 @@ type Plan struct {
 	Drain     []Drain
 	// Heartbeat and Complete name instances that wait at the hook.
 	Heartbeat, Complete []string
+	// Admit and Abandon name instances that wait at the launch hook.
+	Admit, Abandon []string
+	// PausedUntil is set while failed starts keep the fleet from growing.
+	PausedUntil time.Time
 	// Overdue counts the leaving hosts that should be empty by now.
 	Overdue int
 }
@@ -70,6 +74,7 @@ func Decide(policy settings.Scaling, fleet *Fleet, before store.ScalerMemory) (P
 	d.memory.Silent = since(before.Silent, ids(fleet.where(func(i *Instance) bool { return !i.alive(fleet.Now) })), fleet.Now)
 	d.memory.Leaving = since(before.Leaving, ids(fleet.where((*Instance).terminating)), fleet.Now)
 	d.memory.Heartbeats = map[string]time.Time{}
+	d.judgeStarts(before.Silent)
 	roomComing := d.size()
 	for _, i := range fleet.where((*Instance).terminating) {
 		d.seeOff(i, roomComing, before.Heartbeats[i.ID])
@@ -144,7 +149,11 @@ func (d *decision) size() (roomComing bool) {
 	needed := d.hostsNeeded(d.memory.HostSize, d.policy.SparePercent)
 	d.plan.Wanted = max(needed, d.Min) + held
 	d.plan.Missing = max(0, d.plan.Wanted-held-serving)
-	desired := max(d.Desired, min(d.plan.Wanted, d.Max))
+	allowed := min(d.plan.Wanted, d.Max)
+	if limit := max(d.Min, serving+starting) + held; allowed > limit && d.Now.Before(d.nextStart()) {
+		allowed, d.plan.PausedUntil = limit, d.nextStart()
+	}
+	desired := max(d.Desired, allowed)
 	d.plan.Desired = desired
 
 	keep := max(d.hostsNeeded(d.memory.HostSize, d.policy.SparePercent+scaleInMargin), d.Min) + held
@@ -162,7 +171,7 @@ func (d *decision) size() (roomComing bool) {
 		desired, d.plan.Desired = floor, floor
 	}
 	for _, i := range dead {
-		shrink := desired > max(min(d.plan.Wanted, d.Max), serving+starting+held)
+		shrink := desired > max(allowed, serving+starting+held)
 		if shrink {
 			desired--
 		}

@@ -55,6 +55,9 @@ func lost(i *Instance)     { i.Host.Lost = true }
 func cordoned(i *Instance) { i.Host.Cordoned = true }
 func draining(i *Instance) { i.Host.Cordoned, i.Host.Drain = true, sandbox.DrainGentle }
 
+func launching(i *Instance) { i.AtLaunchHook = true }
+func inZoneB(i *Instance)   { i.Zone = "b" }
+
 func fleetOf(desired int, instances ...*Instance) Fleet {
 	return Fleet{Max: 10, Desired: desired, Instances: instances}
 }
@@ -85,6 +88,12 @@ func (p Plan) summary(desired int) string {
 	}
 	for _, id := range p.Complete {
 		steps = append(steps, "complete "+id)
+	}
+	for _, id := range p.Admit {
+		steps = append(steps, "admit "+id)
+	}
+	for _, id := range p.Abandon {
+		steps = append(steps, "abandon "+id)
 	}
 	if p.Overdue > 0 {
 		steps = append(steps, "overdue")
@@ -128,6 +137,8 @@ func TestDecide(t *testing.T) {
 
 		{"surplus, not for long", fleetOf(2, running("a", 30), running("b", 5, 5)), 19, ""},
 		{"the cheapest goes", fleetOf(2, running("a", 30), running("b", 5, 5)), 20, "remove b surplus"},
+		{"from the fullest zone", fleetOf(3, running("a", 30), running("b", 20), running("c").with(inZoneB)), 20, "remove b surplus"},
+		{"from any of equal zones", fleetOf(2, running("a", 30), running("b").with(inZoneB)), 20, "remove b surplus"},
 		{"unless protected", fleetOf(2, running("a", 30), running("b").with(func(i *Instance) { i.Protected = true })), 20, "remove a surplus"},
 		{"near the threshold", fleetOf(2, running("a", 40), running("b", 30)), 60, ""},
 		{"the last one goes", fleetOf(1, running("a")), 20, "remove a surplus"},
@@ -139,6 +150,10 @@ func TestDecide(t *testing.T) {
 		{"not during a refresh", fleetOf(2, running("a"), running("b"), running("c")), 60, ""},
 		{"what was never launched is given back", fleetOf(3, running("a", 10)), 20, "resize 1"},
 
+		{"a refresh waits for the new host", fleetOf(1, running("a", 10), (&Instance{ID: "b"}).with(launching)), 39, ""},
+		{"which opens", fleetOf(1, running("a", 10), running("b").with(launching)), 0, "admit b"},
+		{"or takes no sandboxes", fleetOf(2, running("a", 10), running("b").with(launching, cordoned)), 0, ""},
+		{"or never comes", fleetOf(1, running("a", 10), (&Instance{ID: "b"}).with(launching)), 40, "replace b never_registered, abandon b"},
 		{"slow to start", fleetOf(1, &Instance{ID: "a"}).waiting(10), 39, ""},
 		{"never registered", fleetOf(1, &Instance{ID: "a"}).waiting(10), 40, "replace a never_registered"},
 		{"never registered, and not needed", fleetOf(1, &Instance{ID: "a"}), 40, "remove a never_registered"},

@@ -24,8 +24,10 @@ const (
 
 // Instance is one member of the group.
 type Instance struct {
-	ID, Type string
-	Phase    Phase
+	ID, Type, Zone string
+	Phase          Phase
+	// AtLaunchHook says that it is Active, and waits to be put in service.
+	AtLaunchHook bool
 	// Protected keeps it from scale-in.
 	Protected bool
 	// Host is nil until hostd has registered.
@@ -70,14 +72,19 @@ func (f *Fleet) ToInspect(sparePercent int) []*Instance {
 }
 
 // cheapest returns the serving instance with the least memory to move, or nil.
+// It looks in the fullest zones, or AWS would end a busy host to even them out.
 // Of equals it takes the one that has run longest, and so has the fewest patches.
 func (f *Fleet) cheapest() *Instance {
 	candidates := slices.DeleteFunc(f.serving(), func(i *Instance) bool { return i.Protected })
 	if len(candidates) == 0 {
 		return nil
 	}
+	inZone := map[string]int{}
+	for _, i := range f.where(func(i *Instance) bool { return i.Phase == Active }) {
+		inZone[i.Zone]++
+	}
 	return slices.MinFunc(candidates, func(a, b *Instance) int {
-		return cmp.Or(cmp.Compare(a.Host.Reserved.MemoryMiB, b.Host.Reserved.MemoryMiB),
+		return cmp.Or(cmp.Compare(inZone[b.Zone], inZone[a.Zone]), cmp.Compare(a.Host.Reserved.MemoryMiB, b.Host.Reserved.MemoryMiB),
 			cmp.Compare(a.Host.Sandboxes, b.Host.Sandboxes), a.Host.StartedAt.Compare(b.Host.StartedAt))
 	})
 }

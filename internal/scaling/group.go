@@ -12,10 +12,10 @@ import (
 	"github.com/aws/smithy-go"
 )
 
-// group is the Auto Scaling group and its termination hook.
+// group is the Auto Scaling group and its hooks, for terminations and for launches.
 type group struct {
-	api        *autoscaling.Client
-	name, hook string
+	api                    *autoscaling.Client
+	name, hook, launchHook string
 }
 
 // describe returns nil if there is no group, as early in a first deployment.
@@ -31,8 +31,9 @@ func (g group) describe(ctx context.Context) (*Fleet, error) {
 	fleet := &Fleet{Min: int(aws.ToInt32(found.MinSize)), Max: int(aws.ToInt32(found.MaxSize)), Desired: int(aws.ToInt32(found.DesiredCapacity))}
 	for _, each := range found.Instances {
 		fleet.Instances = append(fleet.Instances, &Instance{
-			ID: aws.ToString(each.InstanceId), Type: aws.ToString(each.InstanceType),
+			ID: aws.ToString(each.InstanceId), Type: aws.ToString(each.InstanceType), Zone: aws.ToString(each.AvailabilityZone),
 			Phase: phaseOf(each.LifecycleState), Protected: aws.ToBool(each.ProtectedFromScaleIn),
+			AtLaunchHook: each.LifecycleState == types.LifecycleStatePendingWait,
 		})
 	}
 	return fleet, nil
@@ -72,21 +73,36 @@ func (g group) heartbeat(ctx context.Context, instance string) error {
 	_, err := g.api.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
 		AutoScalingGroupName: &g.name, LifecycleHookName: &g.hook, InstanceId: &instance,
 	})
-	return g.hookError("prolong", instance, err)
+	return hookError("prolong", g.hook, instance, err)
 }
 
+// complete lets a terminating instance end.
 func (g group) complete(ctx context.Context, instance string) error {
+	return g.answer(ctx, g.hook, instance, "CONTINUE")
+}
+
+// admit puts a new instance in service.
+func (g group) admit(ctx context.Context, instance string) error {
+	return g.answer(ctx, g.launchHook, instance, "CONTINUE")
+}
+
+// abandon fails a new instance's launch.
+func (g group) abandon(ctx context.Context, instance string) error {
+	return g.answer(ctx, g.launchHook, instance, "ABANDON")
+}
+
+func (g group) answer(ctx context.Context, hook, instance, result string) error {
 	_, err := g.api.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
-		AutoScalingGroupName: &g.name, LifecycleHookName: &g.hook, InstanceId: &instance, LifecycleActionResult: aws.String("CONTINUE"),
+		AutoScalingGroupName: &g.name, LifecycleHookName: &hook, InstanceId: &instance, LifecycleActionResult: &result,
 	})
-	return g.hookError("complete", instance, err)
+	return hookError("complete", hook, instance, err)
 }
 
 // hookError is nil if the action was over already. AWS has no code of its own for that.
-func (g group) hookError(verb, instance string, err error) error {
+func hookError(verb, hook, instance string, err error) error {
 	refusal, refused := errors.AsType[smithy.APIError](err)
 	if err == nil || refused && strings.Contains(refusal.ErrorMessage(), "No active Lifecycle Action") {
 		return nil
 	}
-	return fmt.Errorf("%s hook %s for %s: %w", verb, g.hook, instance, err)
+	return fmt.Errorf("%s hook %s for %s: %w", verb, hook, instance, err)
 }

@@ -17,6 +17,9 @@ import (
 	"sandbar/internal/store"
 )
 
+// publishTime is how long an unfinished built-in template keeps a host. It may never be finished.
+const publishTime = 3 * time.Hour
+
 // Scaler carries out what Decide plans. Passes may overlap.
 type Scaler struct {
 	Control *control.Service
@@ -32,7 +35,7 @@ type Scaler struct {
 func New(set settings.Scaler, cloud aws.Config) *Scaler {
 	return &Scaler{
 		Control: control.New(set.Service, cloud), Now: time.Now, policy: set.Scaling,
-		group: group{autoscaling.NewFromConfig(cloud), set.Group, set.Hook}, queues: queue.New(cloud),
+		group: group{autoscaling.NewFromConfig(cloud), set.Group, set.Hook, set.LaunchHook}, queues: queue.New(cloud),
 	}
 }
 
@@ -106,7 +109,7 @@ func (s *Scaler) observe(ctx context.Context, fleet *Fleet) (hosts []*sandbox.Ho
 		return nil, err
 	}
 	fleet.Unpublished = len(builtins) == 0 || slices.ContainsFunc(builtins, func(t *sandbox.Template) bool {
-		return t.Tags[sandbox.DefaultTag] == "" || t.Tags[sandbox.NextTag] != ""
+		return t.Unfinished() && fleet.Now.Sub(t.UpdatedAt) < publishTime
 	})
 	for _, i := range fleet.ToInspect(s.policy.SparePercent) {
 		if i.Guests, err = s.guestsOf(ctx, i.Host.ID); err != nil {
@@ -143,6 +146,9 @@ func (s *Scaler) carryOut(ctx context.Context, fleet *Fleet, plan Plan) (failure
 	if plan.Desired != fleet.Desired {
 		did(s.group.setDesired(ctx, plan.Desired), "group resized", "from", fleet.Desired, "to", plan.Desired, "wanted", plan.Wanted)
 	}
+	for _, instance := range plan.Admit {
+		did(s.group.admit(ctx, instance), "instance put in service", "instance_id", instance)
+	}
 	for _, drain := range plan.Drain {
 		_, err := s.Control.Drain(ctx, drain.Host, drain.Mode)
 		did(err, "draining a leaving host", "host", drain.Host, "mode", drain.Mode)
@@ -155,6 +161,13 @@ func (s *Scaler) carryOut(ctx context.Context, fleet *Fleet, plan Plan) (failure
 	}
 	for _, t := range plan.Terminate {
 		did(s.group.terminate(ctx, t), "terminating an instance", "instance_id", t.Instance, "reason", t.Reason)
+	}
+	// After the terminations, which say whether another is to take its place.
+	for _, instance := range plan.Abandon {
+		did(s.group.abandon(ctx, instance), "launch abandoned", "instance_id", instance)
+	}
+	if !plan.PausedUntil.IsZero() {
+		slog.WarnContext(ctx, "new hosts do not come up, so none is started above the floor", "until", plan.PausedUntil)
 	}
 	return failures
 }

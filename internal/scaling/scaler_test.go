@@ -42,7 +42,7 @@ func newRig(t *testing.T, state grouptest.State) *rig {
 	r.check(err)
 	r.Scaler = New(settings.Scaler{
 		Service: settings.Service{Name: name, Table: name, DispatchQueueURL: dispatch, CapacityWait: time.Hour},
-		Scaling: policy, Group: r.asg.Name, Hook: grouptest.Hook,
+		Scaling: policy, Group: r.asg.Name, Hook: grouptest.Hook, LaunchHook: grouptest.LaunchHook,
 	}, r.cloud)
 	r.group.api = autoscaling.NewFromConfig(emulator.Config(r.asg.URL, "scaler"))
 	r.Control.Metrics, r.Now = &bytes.Buffer{}, func() time.Time { return time.Now().Add(r.ahead) }
@@ -73,7 +73,7 @@ func put[T any](r *rig, kind *store.Kind[T], record *T) {
 }
 
 func (r *rig) publish(tag string) {
-	put(r, store.Templates, &sandbox.Template{Org: sandbox.BuiltinOrg, Name: "base", Tags: map[string]string{tag: "sha256:1"}})
+	put(r, store.Templates, &sandbox.Template{Org: sandbox.BuiltinOrg, Name: "base", UpdatedAt: r.Now(), Tags: map[string]string{tag: "sha256:1"}})
 }
 
 func (r *rig) newQueue(name string) string {
@@ -111,6 +111,30 @@ func TestFirstHostComesByItselfAndGoesWhenTemplatesAreReady(t *testing.T) {
 		if got := r.passAfter(policy.ScaleInAfter); got.Desired != 0 || got.Instances["i-1"] != want {
 			t.Fatalf("the group is %+v; want none desired, and %s", got, want)
 		}
+	}
+}
+
+func TestTemplateThatIsNeverFinishedLetsTheHostGo(t *testing.T) {
+	r := newRig(t, grouptest.State{Max: 3, Desired: 1, Instances: map[string]string{"i-1": grouptest.InService}})
+	r.register("i-1", 24*time.Hour)
+	r.publish(sandbox.NextTag)
+	r.passAfter(0)
+	if got := r.passAfter(publishTime - time.Minute); got.Desired != 1 {
+		t.Fatalf("while there is hope, the group is %+v", got)
+	}
+	if got := r.passAfter(policy.ScaleInAfter); got.Desired != 0 {
+		t.Errorf("the group is still %+v", got)
+	}
+}
+
+func TestLaunchHookAdmitsOnlyAnOpenHost(t *testing.T) {
+	r := newRig(t, grouptest.State{Min: 2, Max: 2, Desired: 2, Instances: map[string]string{"i-1": grouptest.Launching, "i-2": grouptest.Launching}})
+	r.register("i-1", 24*time.Hour)
+	if got := r.passAfter(0).Instances; got["i-1"] != grouptest.InService || got["i-2"] != grouptest.Launching {
+		t.Fatalf("with one host open, the instances are %v", got)
+	}
+	if got := r.passAfter(policy.StartTimeout).Instances; got["i-1"] != grouptest.InService || got["i-2"] != grouptest.Waiting {
+		t.Errorf("once the other's time is up, they are %v", got)
 	}
 }
 

@@ -207,3 +207,25 @@ func TestSimulatedMishapsLoseNoLiveSandbox(t *testing.T) {
 		w.windDown()
 	}
 }
+
+func TestSimulatedHostsThatCannotBootAreTriedEverMoreSeldom(t *testing.T) {
+	// At zero: three tries in a row, and then after 1, 2, 4 and 8 hours. A floor is tried every 41 minutes.
+	for floor, want := range []int{7, 36} {
+		w := newWorld(t, 1)
+		w.Min, w.mishaps, w.Unpublished = floor, 1, true
+		for range 1440 {
+			w.minute(0)
+		}
+		if w.launched != want {
+			t.Errorf("a day with a floor of %d took %d launches; want %d", floor, w.launched, want)
+		}
+		// Once it is mended, one host that comes up ends the pause.
+		w.mishaps, w.Desired = 0, 1
+		for range 120 {
+			w.minute(200)
+		}
+		if len(w.serving()) != 3 {
+			t.Errorf("with a floor of %d, %d hosts serve after the mend; want 3", floor, len(w.serving()))
+		}
+	}
+}

@@ -17,6 +17,8 @@ type Scaler struct {
 	Group string `env:"SANDBAR_SCALING_GROUP,notEmpty"`
 	// Hook is the group's lifecycle hook for terminations.
 	Hook string `env:"SANDBAR_SCALING_HOOK,notEmpty"`
+	// LaunchHook, if the group has one, keeps an instance out of service until its host is open.
+	LaunchHook string `env:"SANDBAR_SCALING_LAUNCH_HOOK" envDefault:"ready"`
 }
 
 // Scaling is the policy by which hosts come and go.

@@ -44,6 +44,9 @@ type ScalerMemory struct {
 	Orphans map[string]time.Time `json:"orphans,omitempty"`
 	// RemovedAt is when a host was last picked for scale-in.
 	RemovedAt time.Time `json:"removed_at,omitzero"`
+	// FailedStarts counts the tries in a row at which no host registered. The last ended at FailedAt.
+	FailedStarts int       `json:"failed_starts,omitempty"`
+	FailedAt     time.Time `json:"failed_at,omitzero"`
 }
 
 // Peak is a size of the fleet at one time.

@@ -1,5 +1,5 @@
-// Package grouptest stands in for one EC2 Auto Scaling group with a termination
-// hook, on loopback. It launches nothing: the test says which instances there are.
+// Package grouptest stands in for one EC2 Auto Scaling group with its two
+// hooks, on loopback. It launches nothing: the test says which instances there are.
 package grouptest
 
 import (
@@ -14,13 +14,15 @@ import (
 	"testing"
 )
 
-// The lifecycle states that tests use, and the hook's name.
+// The lifecycle states that tests use, and the hooks' names.
 const (
-	Pending   = "Pending"
-	InService = "InService"
-	Waiting   = "Terminating:Wait"
-	Proceed   = "Terminating:Proceed"
-	Hook      = "drain"
+	Pending    = "Pending"
+	Launching  = "Pending:Wait"
+	InService  = "InService"
+	Waiting    = "Terminating:Wait"
+	Proceed    = "Terminating:Proceed"
+	Hook       = "drain"
+	LaunchHook = "ready"
 )
 
 // State is a group at one time.
@@ -119,7 +121,7 @@ func (g *Group) act(action string, field func(string) string) error {
 	s, id := &g.state, field("InstanceId")
 	switch {
 	case action == "TerminateInstanceInAutoScalingGroup":
-		if s.Instances[id] != InService && s.Instances[id] != Pending {
+		if s.Instances[id] != InService && s.Instances[id] != Pending && s.Instances[id] != Launching {
 			return fmt.Errorf("instance %s is not in service", id)
 		}
 		if field("ShouldDecrementDesiredCapacity") == "true" {
@@ -128,7 +130,10 @@ func (g *Group) act(action string, field func(string) string) error {
 			}
 			s.Desired--
 		}
-		s.Instances[id] = Waiting
+		// A launch's hook is not cut short.
+		if s.Instances[id] != Launching {
+			s.Instances[id] = Waiting
+		}
 	case field("AutoScalingGroupName") != g.Name:
 		return fmt.Errorf("group %q not found", field("AutoScalingGroupName"))
 	case action == "SetDesiredCapacity":
@@ -137,6 +142,8 @@ func (g *Group) act(action string, field func(string) string) error {
 			return fmt.Errorf("desired capacity %q is outside %d to %d", field("DesiredCapacity"), s.Min, s.Max)
 		}
 		s.Desired = desired
+	case action == "CompleteLifecycleAction" && field("LifecycleHookName") == LaunchHook && s.Instances[id] == Launching:
+		s.Instances[id] = map[string]string{"CONTINUE": InService, "ABANDON": Waiting}[field("LifecycleActionResult")]
 	case field("LifecycleHookName") != Hook || s.Instances[id] != Waiting:
 		return fmt.Errorf("No active Lifecycle Action found with instance ID %s", id) //nolint:staticcheck // AWS's wording, which callers match
 	case action == "RecordLifecycleActionHeartbeat":
