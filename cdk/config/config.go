@@ -14,8 +14,11 @@ import (
 // ContextKey names the settings in the CDK's context.
 const ContextKey = "sandbar"
 
-// HookName names the group's lifecycle hook for terminations.
-const HookName = "drain"
+// HookName and LaunchHookName name the group's lifecycle hooks, for terminations and for launches.
+const HookName, LaunchHookName = "drain", "ready"
+
+// RefreshPercent of the fleet, rounded up, is replaced at a time. The new hosts start before the old ones go.
+const RefreshPercent = 10
 
 // What cdk.json ships with: these synthesize, and do not deploy.
 const (
@@ -52,8 +55,10 @@ type Settings struct {
 // Hosts describes the fleet.
 type Hosts struct {
 	InstanceType string `json:"instanceType"`
-	Min          int    `json:"min"`
-	Max          int    `json:"max"`
+	// Image is an AMI's id, or empty for Debian's latest at each deploy.
+	Image string `json:"image"`
+	Min   int    `json:"min"`
+	Max   int    `json:"max"`
 	// SparePercent of the fleet is kept free.
 	SparePercent int `json:"sparePercent"`
 	// ScaleInAfterMinutes is how long a host must have been surplus before it goes.

@@ -27,6 +27,7 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		`"hostedZoneId":"box.test"`:            "hostedZoneId is",
 		`"hosts":{"instanceType":"t3.micro"}`:  "must be one of c5d.metal",
 		`"hosts":{"min":5,"max":2}`:            "hosts.min is 5: it must be from 0 to hosts.max (2)",
+		`"hosts":{"image":"debian-13"}`:        `hosts.image is "debian-13"`,
 		`"hosts":{"sparePercent":100}`:         "hosts.sparePercent is 100",
 		`"network":{"cidr":"10.0.0.0/24"}`:     "network.cidr",
 		`"network":{"zones":["us-east-1a"]}`:   "2 to 4 different zones",

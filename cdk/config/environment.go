@@ -30,17 +30,18 @@ var reserved = []string{
 // wiring holds the variables that follow from the other settings.
 func (s Settings) wiring() map[string]string {
 	return map[string]string{
-		"SANDBAR_NAME":               s.Name,
-		"SANDBAR_TABLE":              s.TableName(),
-		"SANDBAR_BUCKET":             s.BucketName(),
-		"SANDBAR_DISPATCH_QUEUE_URL": fmt.Sprintf("https://sqs.%s.amazonaws.com/%s/%s", s.Region, s.Account, s.QueueName()),
-		"SANDBAR_DATA_URL":           "https://" + s.DataHost(),
-		"SANDBAR_DOMAIN":             s.Domain,
-		"SANDBAR_AUDIT_RETENTION":    fmt.Sprintf("%dh", 24*s.AuditRetentionDays),
-		"SANDBAR_SCALING_GROUP":      s.GroupName(),
-		"SANDBAR_SCALING_HOOK":       HookName,
-		"SANDBAR_SPARE_PERCENT":      strconv.Itoa(s.Hosts.SparePercent),
-		"SANDBAR_SCALE_IN_AFTER":     fmt.Sprintf("%dm", s.Hosts.ScaleInAfterMinutes),
+		"SANDBAR_NAME":                s.Name,
+		"SANDBAR_TABLE":               s.TableName(),
+		"SANDBAR_BUCKET":              s.BucketName(),
+		"SANDBAR_DISPATCH_QUEUE_URL":  fmt.Sprintf("https://sqs.%s.amazonaws.com/%s/%s", s.Region, s.Account, s.QueueName()),
+		"SANDBAR_DATA_URL":            "https://" + s.DataHost(),
+		"SANDBAR_DOMAIN":              s.Domain,
+		"SANDBAR_AUDIT_RETENTION":     fmt.Sprintf("%dh", 24*s.AuditRetentionDays),
+		"SANDBAR_SCALING_GROUP":       s.GroupName(),
+		"SANDBAR_SCALING_HOOK":        HookName,
+		"SANDBAR_SCALING_LAUNCH_HOOK": LaunchHookName,
+		"SANDBAR_SPARE_PERCENT":       strconv.Itoa(s.Hosts.SparePercent),
+		"SANDBAR_SCALE_IN_AFTER":      fmt.Sprintf("%dm", s.Hosts.ScaleInAfterMinutes),
 	}
 }
 

@@ -18,6 +18,7 @@ var (
 	regionPattern     = regexp.MustCompile(`^[a-z]{2}-[a-z]+-\d$`)
 	domainPattern     = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+[a-z][a-z0-9-]+$`)
 	zoneIDPattern     = regexp.MustCompile(`^Z[A-Z0-9]{5,31}$`)
+	imagePattern      = regexp.MustCompile(`^ami-([0-9a-f]{8}|[0-9a-f]{17})$`)
 	repositoryPattern = regexp.MustCompile(`^[a-z0-9*][a-z0-9*._/-]*$`)
 
 	// The periods that CloudWatch Logs accepts.
@@ -75,6 +76,7 @@ func (s Settings) problems() problems {
 func (h Hosts) check(p *problems) {
 	_, known := LookupInstanceType(h.InstanceType)
 	p.require(known, "hosts.instanceType", h.InstanceType, "one of "+strings.Join(instanceTypeNames(), ", "))
+	p.require(h.Image == "" || imagePattern.MatchString(h.Image), "hosts.image", h.Image, "the id of a Debian 13 AMI in the region, such as ami-0123456789abcdef0")
 	// A load balancer takes 1,000 targets.
 	p.between("hosts.max", h.Max, 1, 1000)
 	p.require(0 <= h.Min && h.Min <= h.Max, "hosts.min", h.Min, fmt.Sprintf("from 0 to hosts.max (%d)", h.Max))

@@ -19,6 +19,10 @@ var limits = map[string]struct{ memoryMiB, seconds int }{
 	"scaler":     {256, 60},
 }
 
+// dispatchers bounds how many run at once, so that waiting work leaves the API
+// some of a new account's concurrency, which may be 10.
+const dispatchers = 5
+
 type functions struct {
 	scope  constructs.Construct
 	byName map[string]awslambda.CfnFunction
@@ -35,7 +39,11 @@ func (d deployment) functions(data data) functions {
 	awslambda.NewCfnEventSourceMapping(f.scope, new("Doorbells"), &awslambda.CfnEventSourceMappingProps{
 		FunctionName: f.byName["dispatcher"].Ref(), EventSourceArn: data.queue.QueueArn(),
 		BatchSize: jsii.Number(10), FunctionResponseTypes: jsii.Strings("ReportBatchItemFailures"),
+		ScalingConfig: &awslambda.CfnEventSourceMapping_ScalingConfigProperty{MaximumConcurrency: jsii.Number(dispatchers)},
 	})
+	// It rings its own queue each second while work waits for room, and Lambda would cut
+	// that chain after 16 calls. The operation's deadline ends it instead.
+	f.byName["dispatcher"].SetRecursiveLoop(new("Allow"))
 	for _, name := range []string{"reconciler", "scaler"} {
 		f.trigger(name+"Schedule", name, &awsevents.CfnRuleProps{ScheduleExpression: new("rate(1 minute)")})
 		// The next minute's pass is the retry.

@@ -59,16 +59,20 @@ func (d deployment) hosts(n network, b balancer, needs ...constructs.IDependable
 		},
 		// The load balancer's check fails on every host while DynamoDB does. The scaler replaces silent hosts instead.
 		HealthCheckType: new("EC2"),
-		// Metal takes up to 20 minutes to start.
+		// Both count from the end of the launch hook. By then the host is open, and has only to join the load balancer.
 		HealthCheckGracePeriod: jsii.Number(1200),
-		DefaultInstanceWarmup:  jsii.Number(1200),
+		DefaultInstanceWarmup:  jsii.Number(300),
 		InstanceMaintenancePolicy: &awsautoscaling.CfnAutoScalingGroup_InstanceMaintenancePolicyProperty{
-			MinHealthyPercentage: jsii.Number(100), MaxHealthyPercentage: jsii.Number(200),
+			MinHealthyPercentage: jsii.Number(100), MaxHealthyPercentage: jsii.Number(100 + config.RefreshPercent),
 		},
 		// A hook that was a resource of its own would be deleted before the hosts.
 		LifecycleHookSpecificationList: []any{&awsautoscaling.CfnAutoScalingGroup_LifecycleHookSpecificationProperty{
 			LifecycleHookName: new(config.HookName), LifecycleTransition: new("autoscaling:EC2_INSTANCE_TERMINATING"),
 			HeartbeatTimeout: jsii.Number(3600), DefaultResult: new("CONTINUE"),
+		}, &awsautoscaling.CfnAutoScalingGroup_LifecycleHookSpecificationProperty{
+			// To EC2 an instance with no hostd is healthy, and a refresh would end a working host for it.
+			LifecycleHookName: new(config.LaunchHookName), LifecycleTransition: new("autoscaling:EC2_INSTANCE_LAUNCHING"),
+			HeartbeatTimeout: jsii.Number(7200), DefaultResult: new("ABANDON"),
 		}},
 		Tags: &[]*awsautoscaling.CfnAutoScalingGroup_TagPropertyProperty{
 			tag("Name", d.Name+"-host"), tag("sandbar:instance-type", d.Hosts.InstanceType), tag("sandbar:table", d.TableName()),
@@ -89,12 +93,8 @@ func (d deployment) launchTemplate(scope constructs.Construct, n network, profil
 	if !d.Instance().LocalNVMe {
 		volumes = append(volumes, volume("/dev/sdf", d.Hosts.VolumeGiB, jsii.Number(volumeMiBPerSecond)))
 	}
-	image := awscdk.NewCfnParameter(d.stack, new("HostImage"), &awscdk.CfnParameterProps{
-		Type: new("AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>"), Default: hostboot.ImageParameter,
-		Description: new("Read at each deploy; only new hosts take a newer image"),
-	})
 	data := &awsec2.CfnLaunchTemplate_LaunchTemplateDataProperty{
-		ImageId:             image.ValueAsString(),
+		ImageId:             d.image(),
 		InstanceType:        &d.Hosts.InstanceType,
 		IamInstanceProfile:  &awsec2.CfnLaunchTemplate_IamInstanceProfileProperty{Arn: profile.AttrArn()},
 		SecurityGroupIds:    &[]*string{n.hostGroup},
@@ -108,4 +108,14 @@ func (d deployment) launchTemplate(scope constructs.Construct, n network, profil
 		data.CpuOptions = &awsec2.CfnLaunchTemplate_CpuOptionsProperty{NestedVirtualization: new("enabled")}
 	}
 	return awsec2.NewCfnLaunchTemplate(scope, new("Template"), &awsec2.CfnLaunchTemplateProps{LaunchTemplateData: data})
+}
+
+func (d deployment) image() *string {
+	if d.Hosts.Image != "" {
+		return &d.Hosts.Image
+	}
+	return awscdk.NewCfnParameter(d.stack, new("HostImage"), &awscdk.CfnParameterProps{
+		Type: new("AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>"), Default: hostboot.ImageParameter,
+		Description: new("Read at each deploy; only new hosts take a newer image"),
+	}).ValueAsString()
 }

@@ -91,6 +91,7 @@ func TestEachBinaryAcceptsItsEnvironment(t *testing.T) {
 				service = scaler.Service
 				m.only(t, "AutoScaling::AutoScalingGroup").expect(t, map[string]string{
 					"AutoScalingGroupName": scaler.Group, "LifecycleHookSpecificationList.0.LifecycleHookName": scaler.Hook,
+					"LifecycleHookSpecificationList.1.LifecycleHookName": scaler.LaunchHook,
 				})
 			} else {
 				service = parse[settings.Service](t, environ)

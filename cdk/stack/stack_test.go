@@ -71,6 +71,27 @@ func TestNewHostdChangesOnlyTheRelease(t *testing.T) {
 	}
 }
 
+func TestRefreshEndsAHostOnlyForOneThatWorks(t *testing.T) {
+	metal.only(t, "AutoScaling::AutoScalingGroup").expect(t, map[string]string{
+		"LifecycleHookSpecificationList.1.LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING",
+		"LifecycleHookSpecificationList.1.DefaultResult":       "ABANDON",
+		"InstanceMaintenancePolicy.MinHealthyPercentage":       "100",
+		"InstanceMaintenancePolicy.MaxHealthyPercentage":       "110",
+	})
+	metal.only(t, "EC2::LaunchTemplate").expect(t, map[string]string{"LaunchTemplateData.ImageId": "HostImage"})
+	nested.only(t, "EC2::LaunchTemplate").expect(t, map[string]string{"LaunchTemplateData.ImageId": "ami-0123456789abcdef0"})
+}
+
+func TestOnlyTheDispatcherMayLoopAndItsCallsAreBounded(t *testing.T) {
+	mapping := metal.only(t, "Lambda::EventSourceMapping")
+	mapping.expect(t, map[string]string{"ScalingConfig.MaximumConcurrency": "5"})
+	for id, function := range metal.all("Lambda::Function") {
+		if (function.at("RecursiveLoop") == "Allow") != (id == mapping.text("FunctionName")) {
+			t.Errorf("%s has RecursiveLoop %v", id, function.at("RecursiveLoop"))
+		}
+	}
+}
+
 func TestTeardownDrainsHostsAndKeepsData(t *testing.T) {
 	both(t, func(t *testing.T, m template) {
 		group := m.only(t, "AutoScaling::AutoScalingGroup")
