@@ -15,8 +15,12 @@ import (
 	"sandbar/cdk/config"
 )
 
-// The quota "Running On-Demand Standard instances", in vCPUs.
-const quotaService, quotaCode = "ec2", "L-1216C47A"
+const (
+	// The quota "Running On-Demand Standard instances", in vCPUs.
+	quotaService, quotaCode = "ec2", "L-1216C47A"
+	// Lambda's quota "Concurrent executions", which is 1,000 in all but new accounts.
+	concurrencyCode, ampleConcurrency = "L-B99A9384", 100
+)
 
 // Check returns every reason not to deploy, and tells out what the deployment
 // will cost while idle. It only reads. force lets a change of instance type
@@ -26,43 +30,63 @@ func Check(ctx context.Context, cloud aws.Config, set config.Settings, force boo
 		return fmt.Errorf("cdk.json still has its placeholders: set %s under context.%s (see docs/deploy.md)", strings.Join(names, ", "), config.ContextKey)
 	}
 	cloud.Region = set.Region
-	return errors.Join(printIdleCost(set, out), checkQuota(ctx, cloud, set, out), checkSnapshots(ctx, cloud, set, force, out))
+	return errors.Join(printIdleCost(set, out), checkZone(ctx, cloud, set), checkQuota(ctx, cloud, set, out),
+		checkConcurrency(ctx, cloud, out), checkSnapshots(ctx, cloud, set, force, out))
 }
 
 // checkQuota cannot know what the account's other instances take of the quota.
 func checkQuota(ctx context.Context, cloud aws.Config, set config.Settings, out io.Writer) error {
-	quota, err := readQuota(ctx, cloud)
+	quota, err := readQuota(ctx, cloud, quotaService, quotaCode)
 	if err != nil {
 		return fmt.Errorf("read the vCPU quota %s in %s: %w", quotaCode, set.Region, err)
 	}
 	each := set.Instance().VCPU
 	// Even a floor of zero needs a host, and a replacement starts before the old host goes.
-	least, ample := max(set.Hosts.Min, 1)*each, (set.Hosts.Max+1)*each
-	raise := fmt.Sprintf("aws service-quotas request-service-quota-increase --region %s --service-code %s --quota-code %s --desired-value %d",
-		set.Region, quotaService, quotaCode, ample)
+	replacements := (set.Hosts.Max*config.RefreshPercent + 99) / 100
+	least, ample := max(set.Hosts.Min, 1)*each, (set.Hosts.Max+replacements)*each
+	raise := raiseCommand(set.Region, quotaService, quotaCode, ample)
 	switch {
 	case quota < least:
 		return fmt.Errorf("the account may run %d on-demand vCPUs in %s, and %d %s need %d; choose a smaller hosts.instanceType, or ask for more:\n  %s",
 			quota, set.Region, least/each, set.Hosts.InstanceType, least, raise)
 	case quota < ample:
-		_, err = fmt.Fprintf(out, "Warning: the quota of %d vCPUs allows %d hosts; hosts.max and one replacement take %d. To ask for more:\n  %s\n",
+		_, err = fmt.Fprintf(out, "Warning: the quota of %d vCPUs allows %d hosts; hosts.max and a refresh take %d. To ask for more:\n  %s\n",
 			quota, quota/each, ample, raise)
 	default:
-		_, err = fmt.Fprintf(out, "The quota of %d vCPUs, which the account's other instances share, covers hosts.max and one replacement (%d).\n", quota, ample)
+		_, err = fmt.Fprintf(out, "The quota of %d vCPUs, which the account's other instances share, covers hosts.max and a refresh (%d).\n", quota, ample)
 	}
 	return err
 }
 
-func readQuota(ctx context.Context, cloud aws.Config) (int, error) {
-	api, service, code := servicequotas.NewFromConfig(cloud), aws.String(quotaService), aws.String(quotaCode)
-	applied, err := api.GetServiceQuota(ctx, &servicequotas.GetServiceQuotaInput{ServiceCode: service, QuotaCode: code})
+// checkConcurrency only warns: a trial works with little.
+func checkConcurrency(ctx context.Context, cloud aws.Config, out io.Writer) error {
+	switch quota, err := readQuota(ctx, cloud, "lambda", concurrencyCode); {
+	case err != nil:
+		_, err = fmt.Fprintf(out, "Warning: cannot read Lambda's concurrency quota %s: %v\n", concurrencyCode, err)
+		return err
+	case quota < ampleConcurrency:
+		_, err = fmt.Fprintf(out, "Warning: the account may run %d Lambda calls at once, so a few clients can get the API throttled. To ask for more:\n  %s\n",
+			quota, raiseCommand(cloud.Region, "lambda", concurrencyCode, 1000))
+		return err
+	}
+	return nil
+}
+
+func raiseCommand(region, service, code string, value int) string {
+	return fmt.Sprintf("aws service-quotas request-service-quota-increase --region %s --service-code %s --quota-code %s --desired-value %d",
+		region, service, code, value)
+}
+
+func readQuota(ctx context.Context, cloud aws.Config, service, code string) (int, error) {
+	api := servicequotas.NewFromConfig(cloud)
+	applied, err := api.GetServiceQuota(ctx, &servicequotas.GetServiceQuotaInput{ServiceCode: &service, QuotaCode: &code})
 	if err == nil {
 		return valueOf(applied.Quota)
 	}
 	if _, neverSet := errors.AsType[*types.NoSuchResourceException](err); !neverSet {
 		return 0, err
 	}
-	standard, err := api.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: service, QuotaCode: code})
+	standard, err := api.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: &service, QuotaCode: &code})
 	if err != nil {
 		return 0, err
 	}

@@ -1,11 +1,13 @@
 package preflight_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
@@ -19,32 +21,51 @@ import (
 	"sandbar/internal/store"
 )
 
-// account has the emulators' tables, and a Service Quotas that answers as told.
+// account has the emulators' tables, and a Service Quotas and a Route 53 that answer as told.
 type account struct {
 	t     *testing.T
 	cloud aws.Config
 	calls *faults.Proxy
 	set   config.Settings
 	// quota is in vCPUs. refusal is the error that GetServiceQuota gives in its place.
-	quota   int
-	refusal string
+	quota       int
+	refusal     string
+	concurrency int
+	// zone is the hosted zone's name, or empty if there is none.
+	zone    string
+	private bool
 }
 
 func newAccount(t *testing.T) *account {
-	a := &account{t: t, quota: 1000}
+	a := &account{t: t, quota: 1000, concurrency: 1000, zone: "sandbox.test."}
 	quotas := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if a.refusal != "" && strings.HasSuffix(r.Header.Get("X-Amz-Target"), ".GetServiceQuota") {
 			http.Error(w, fmt.Sprintf(`{"__type": %q, "Message": "refused"}`, a.refusal), http.StatusBadRequest)
 			return
 		}
-		fmt.Fprintf(w, `{"Quota": {"ServiceCode": "ec2", "QuotaCode": "L-1216C47A", "Value": %d.0}}`, a.quota)
+		var asked struct{ ServiceCode, QuotaCode string }
+		_ = json.NewDecoder(r.Body).Decode(&asked) // any other quota is 0
+		values := map[string]int{"ec2 L-1216C47A": a.quota, "lambda L-B99A9384": a.concurrency}
+		fmt.Fprintf(w, `{"Quota": {"Value": %d.0}}`, values[asked.ServiceCode+" "+asked.QuotaCode])
 	}))
+	zones := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if a.zone == "" || !strings.HasSuffix(r.URL.Path, "/hostedzone/"+a.set.HostedZoneID) {
+			http.Error(w, "<ErrorResponse><Error><Code>NoSuchHostedZone</Code></Error></ErrorResponse>", http.StatusNotFound)
+			return
+		}
+		fmt.Fprintf(w, "<GetHostedZoneResponse><HostedZone><Name>%s</Name><Config><PrivateZone>%t</PrivateZone></Config></HostedZone></GetHostedZoneResponse>",
+			a.zone, a.private)
+	}))
+	t.Cleanup(zones.Close)
 	t.Cleanup(quotas.Close)
 	_, tables := awstest.Faulty(t)
 	var err error
 	a.calls, err = faults.Start(faults.Options{Upstream: func(service string) string {
-		if service == "servicequotas" {
+		switch service {
+		case "servicequotas":
 			return quotas.URL
+		case "route53":
+			return zones.URL
 		}
 		return tables.URL
 	}})
@@ -122,9 +143,37 @@ func TestQuota(t *testing.T) {
 	a.want(false, false, "5 on-demand vCPUs")
 	a.refusal = "AccessDeniedException"
 	a.want(false, false, "read the vCPU quota", "AccessDenied")
-	if all, ours := a.calls.Calls(faults.Match{Service: "servicequotas"}), a.calls.Calls(faults.Match{Body: "L-1216C47A"}); len(all) != len(ours) {
-		t.Errorf("another quota was read: %+v", all)
-	}
+	a.quota, a.refusal, a.set.Hosts.Max = 12*128, "", 11 // a refresh adds two
+	a.want(false, true, "Warning", "--desired-value 1664")
+}
+
+func TestLowLambdaConcurrencyIsAWarning(t *testing.T) {
+	a := newAccount(t)
+	a.concurrency = 10
+	a.want(false, true, "Warning: the account may run 10 Lambda calls", "--quota-code L-B99A9384")
+}
+
+func TestHostedZone(t *testing.T) {
+	a := newAccount(t)
+	a.zone = "test."
+	a.want(false, true)
+	a.private = true
+	a.want(true, false, "is a private zone")
+	a.zone, a.private = "box.test.", false
+	a.want(true, false, "domain sandbox.test is outside", "the zone box.test")
+	a.zone = ""
+	a.want(true, false, "hostedZoneId", "NoSuchHostedZone")
+}
+
+func TestChangeOfCPUWithAHostAndNoSandbox(t *testing.T) {
+	a := newAccount(t)
+	a.must(store.New(a.cloud, a.set.TableName()).CreateTable(t.Context()))
+	put(a, store.ScalerMemories, &store.ScalerMemory{InstanceType: "m5d.metal"})
+	put(a, store.Hosts, &sandbox.Host{ID: "gone", LeaseUntil: time.Now().Add(-time.Hour)})
+	a.want(false, true)
+	put(a, store.Hosts, &sandbox.Host{ID: "idle", LeaseUntil: time.Now().Add(time.Hour)})
+	a.want(false, false, "whose hosts would stay", "FORCE=1")
+	a.want(true, true, "Warning", "instance refresh")
 }
 
 func TestChangeOfInstanceType(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
@@ -36,11 +38,21 @@ func checkSnapshots(ctx context.Context, cloud aws.Config, set config.Settings, 
 	if err != nil {
 		return fmt.Errorf("look for memory snapshots in table %s: %w", set.TableName(), err)
 	}
-	if holder == "" {
+	hosts, err := store.Hosts.List(ctx, table, store.AllHosts)
+	if err != nil {
+		return fmt.Errorf("list the hosts in table %s: %w", set.TableName(), err)
+	}
+	harm := fmt.Sprintf("%s has another CPU than the present %s, ", set.Hosts.InstanceType, memory.InstanceType)
+	switch {
+	case holder != "":
+		harm += fmt.Sprintf("so the memory of running and suspended sandboxes and of snapshots (%s, for one) "+
+			"could not be restored on it; they could still start from their disks", holder)
+	case slices.ContainsFunc(hosts, func(host *sandbox.Host) bool { return host.Alive(time.Now()) }):
+		harm += "whose hosts would stay and take sandboxes that could not move to it with their memory. " +
+			"No sandbox or snapshot has memory now, so an instance refresh straight after a forced deploy loses only that of sandboxes made meanwhile"
+	default:
 		return nil
 	}
-	harm := fmt.Sprintf("%s has another CPU than the present %s, so the memory of running and suspended sandboxes and of snapshots (%s, for one) "+
-		"could not be restored on it; they could still start from their disks", set.Hosts.InstanceType, memory.InstanceType, holder)
 	if !force {
 		return fmt.Errorf("%s. Choose a type with the same CPU, or deploy with FORCE=1 (cdk deploy -c force=true)", harm)
 	}
