@@ -24,7 +24,7 @@ func TestHostInTrouble(t *testing.T) {
 	stack := harness.Start(t, harness.Options{Dir: volume, Env: []string{"SANDBAR_MIN_FREE_DISK_MIB=2048"}})
 	box := stack.Create(t, nil)
 	t.Run("disk pressure", func(t *testing.T) { testDiskPressure(t, stack, box, volume) })
-	t.Run("hung boot", func(t *testing.T) { testHungBoot(t, stack, box) })
+	t.Run("hung and dead boots", func(t *testing.T) { testHungBoot(t, stack, box) })
 }
 
 // leaveFree resizes the tmpfs at volume.
@@ -66,11 +66,11 @@ func testHungBoot(t *testing.T, stack *harness.Stack, box *harness.Sandbox) {
 	box.Sh(t, "echo kept > note")
 	box.Act(t, "stop")
 
-	// The kernel waits an hour for a root device.
+	// The kernel finds no agent, waits as long as it is told for a root device, and panics.
 	qemu, err := exec.LookPath("qemu-system-x86_64")
 	tools := t.TempDir()
 	if err == nil {
-		script := "#!/bin/bash\nexec '" + qemu + "' \"${@/console=/rdinit=/absent rootdelay=3600 console=}\"\n"
+		script := "#!/bin/bash\nexec '" + qemu + "' \"${@/console=/rdinit=/absent rootdelay=$DELAY console=}\"\n"
 		err = os.WriteFile(filepath.Join(tools, "qemu-system-x86_64"), []byte(script), 0o755)
 	}
 	if err != nil {
@@ -81,7 +81,8 @@ func testHungBoot(t *testing.T, stack *harness.Stack, box *harness.Sandbox) {
 		stack.Restart(t)
 	}
 	limit := harness.Scale(2 * time.Second).String()
-	restart("PATH="+tools+":"+os.Getenv("PATH"), "SANDBAR_BOOT_TIMEOUT="+limit)
+	broken := "PATH=" + tools + ":" + os.Getenv("PATH")
+	restart(broken, "DELAY=3600", "SANDBAR_BOOT_TIMEOUT="+limit)
 	// More than it takes to quarantine a host, which no guest may be able to do.
 	for range 4 {
 		message := wantFailure(t, box.Caller, box.Do(t, http.MethodPost, box.Path(":start"), nil), "runtime_failure")
@@ -92,9 +93,12 @@ func testHungBoot(t *testing.T, stack *harness.Stack, box *harness.Sandbox) {
 	awaitNode(t, stack, stack.Host(0), "ready")
 	harness.Eventually(t, "the hung VMs are gone", func() bool { return len(stack.Host(0).VMDirs()) == 0 })
 
+	restart(broken, "DELAY=0")
+	wantWords(t, wantFailure(t, box.Caller, box.Do(t, http.MethodPost, box.Path(":start"), nil), "runtime_failure"), "stopped as it booted", "VFS")
+
 	restart()
 	box.Act(t, "start")
 	if got := box.Sh(t, "cat note"); got != "kept" {
-		t.Errorf("after the hung boots the note holds %q", got)
+		t.Errorf("after the failed boots the note holds %q", got)
 	}
 }

@@ -75,9 +75,8 @@ type origin struct {
 	driver vmm.Driver
 }
 
-// startMachine returns a running VM. A booted one's agent answers; a restored
-// one's has not been asked yet.
-func (h *Host) startMachine(ctx context.Context, from origin) (_ *machine, err error) {
+// startOnce is one attempt of startMachine.
+func (h *Host) startOnce(ctx context.Context, from origin) (_ *machine, err error) {
 	m, driver := h.machineAt(sandbox.NewID("")), cmp.Or(from.driver, h.Driver)
 	m.Image, m.Shape, m.Parent, m.Compat = from.image, from.shape, from.manifest, compatOf(driver)
 	m.Spec.VCPU, m.Spec.MemoryMiB = from.shape.VCPU, from.shape.MemoryMiB
@@ -112,6 +111,9 @@ func (h *Host) startMachine(ctx context.Context, from origin) (_ *machine, err e
 	if from.cold || h.Driver.Info().Emulated {
 		// An emulated guest's first answer is most of the work of starting it.
 		err = m.awaitAgent(ctx)
+	}
+	if err != nil && from.cold && !m.alive() {
+		err = m.explainDeadBoot(driver)
 	}
 	return m, err
 }
