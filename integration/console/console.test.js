@@ -343,6 +343,15 @@ step('a service that cannot be reached, on a narrow dark screen', async () => {
   await page.setViewportSize({ width: 1120, height: 700 })
 }, /ERR_FAILED .*\/v1\/snapshots/)
 
+step('forking', async () => {
+  await press('link', /^sbx_/)
+  await press('button', 'Fork')
+  await role('heading', `${markup}-1`).waitFor()
+  await press('button', 'Delete')
+  await confirm('Delete')
+  await role('heading', 'Sandboxes').waitFor()
+})
+
 step('deleting', async () => {
   await press('link', /^sbx_/)
   await press('button', 'Delete')
