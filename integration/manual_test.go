@@ -76,11 +76,11 @@ func TestManual(t *testing.T) {
 			home := t.TempDir()
 			user := newUser(t, stack, "HOME="+home, "XDG_CONFIG_HOME="+home)
 			// The environment is set already, and a refusal must fail the example.
-			script := `cd; PATH=$1:$2:$PATH; source() { :; }; curl() { command curl --silent --show-error --fail-with-body "$@"; }` + "\n"
+			script := []string{`cd; PATH=$1:$2:$PATH; source() { :; }; curl() { command curl --silent --show-error --fail-with-body "$@"; }`}
 			for _, block := range blocks {
-				script += block[2]
+				script = append(script, block[2])
 			}
-			said := user.run(t, "bash", "-euo", "pipefail", "-c", script, "bash",
+			said := user.run(t, "bash", "-euo", "pipefail", "-c", strings.Join(script, "\n"), "bash",
 				filepath.Dir(harness.Binary(t, "sandbar")), filepath.Dir(user.python("python")))
 			for _, block := range blocks {
 				if want := regexp.MustCompile(`(^|\W)` + regexp.QuoteMeta(block[1]) + `($|\W)`); block[1] != "" && !want.MatchString(said) {

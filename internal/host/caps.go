@@ -16,7 +16,7 @@ const (
 	sharedCapAge = 5 * time.Second
 	// capInterval keeps a new cap from going unnoticed for over a minute.
 	capInterval = 45 * time.Second
-	capsKept     = 1024
+	capsKept    = 1024
 )
 
 type knownCap struct {

@@ -187,10 +187,10 @@ func (d *decision) size() (roomComing bool) {
 
 // notePeak returns the most hosts that were called for within ScaleInAfter.
 func (d *decision) notePeak(hosts int) int {
-	peaks := slices.DeleteFunc(slices.Clone(d.memory.Peaks), func(p store.Peak) bool {
+	d.memory.Peaks = slices.DeleteFunc(slices.Clone(d.memory.Peaks), func(p store.Peak) bool {
 		return p.Hosts <= hosts || d.Now.Sub(p.At) >= d.policy.ScaleInAfter
 	})
-	d.memory.Peaks = append(peaks, store.Peak{Hosts: hosts, At: d.Now})
+	d.memory.Peaks = append(d.memory.Peaks, store.Peak{Hosts: hosts, At: d.Now})
 	return d.memory.Peaks[0].Hosts
 }
 
