@@ -353,7 +353,7 @@ step('forking', async () => {
 })
 
 step('deleting', async () => {
-  await press('link', /^sbx_/)
+  await press('link', markup)
   await press('button', 'Delete')
   await screenshot('delete')
   await confirm('Delete')
