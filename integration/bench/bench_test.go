@@ -11,6 +11,7 @@ import (
 	"sandbar/integration/harness"
 	"sandbar/internal/bench"
 	"sandbar/internal/client"
+	"sandbar/internal/local/emulator"
 )
 
 var (
@@ -27,7 +28,9 @@ func BenchmarkRows(b *testing.B) {
 	stack := harness.Start(b, harness.Options{Hosts: *hosts, NoFaults: true, Env: []string{
 		// Idle guests use little of what they reserve.
 		"SANDBAR_HOST_VCPU=256", "SANDBAR_HOST_MEMORY_MIB=262144",
-		"SANDBAR_QUEUE_POLL=20s", "SANDBAR_RING_AGAIN=30s",
+		"SANDBAR_QUEUE_POLL=20s", "SANDBAR_RING_AGAIN=30s", // as deployed
+		// The emulator would write out the whole table five times a second, on the guests' cores.
+		emulator.SaveIntervalVariable + "=86400000",
 	}})
 	connect := func(key string) *client.Client {
 		c, err := client.New(client.Config{URL: stack.URL, DataURL: stack.DataURL, APIKey: key})

@@ -3,6 +3,7 @@
 package emulator
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -14,6 +15,9 @@ const (
 	dataDirVariable = "KUMO_DATA_DIR"
 	saveInterval    = 200 * time.Millisecond
 )
+
+// SaveIntervalVariable, in milliseconds, lets a stack that is thrown away save less often.
+const SaveIntervalVariable = "KUMO_PERSIST_FLUSH_INTERVAL_MS"
 
 // Persist makes kumo load its state from dir, an absolute path, and save it
 // there. kumo reads that setting as the program starts, so Persist replaces the
@@ -28,8 +32,8 @@ func Persist(dir string) error {
 		return fmt.Errorf("find this program: %w", err)
 	}
 	for name, value := range map[string]string{
-		dataDirVariable:                  dir,
-		"KUMO_PERSIST_FLUSH_INTERVAL_MS": strconv.FormatInt(saveInterval.Milliseconds(), 10),
+		dataDirVariable:      dir,
+		SaveIntervalVariable: cmp.Or(os.Getenv(SaveIntervalVariable), strconv.FormatInt(saveInterval.Milliseconds(), 10)),
 	} {
 		if err := os.Setenv(name, value); err != nil {
 			return fmt.Errorf("set %s: %w", name, err)
