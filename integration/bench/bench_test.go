@@ -17,6 +17,7 @@ import (
 var (
 	options bench.Options
 	hosts   = flag.Int("hosts", 2, "the stack's hosts")
+	profile = flag.Bool("profile", false, "say under each row who used the processor")
 )
 
 func TestMain(m *testing.M) {
@@ -39,7 +40,11 @@ func BenchmarkRows(b *testing.B) {
 		}
 		return c
 	}
-	cfg := bench.Config{Options: options, Client: connect(stack.Key), Admin: connect(stack.Admin.Key), Lab: newLab(b, stack)}
+	lab := newLab(b, stack)
+	cfg := bench.Config{Options: options, Client: connect(stack.Key), Admin: connect(stack.Admin.Key), Lab: lab}
+	if *profile {
+		cfg.Profile = lab.cpuTimes
+	}
 	fmt.Println(bench.Header)
 	if err := bench.Run(b.Context(), cfg, func(result bench.Result) { fmt.Println(result) }); err != nil {
 		b.Fatal(err)

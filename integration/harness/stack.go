@@ -126,6 +126,9 @@ func (s *Stack) endpoint() string {
 // AWS reaches the stack's table, queues and bucket directly, past the fault proxy.
 func (s *Stack) AWS() aws.Config { return emulator.Config(s.endpoint(), "test") }
 
+// PID is that of `sandbar local`, which runs the emulators, the Lambdas and the load balancer.
+func (s *Stack) PID() int { return s.process.Pid }
+
 // LogPath is the Lambdas' log.
 func (s *Stack) LogPath() string { return filepath.Join(s.Dir, "lambdas.log") }
 

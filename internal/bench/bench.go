@@ -68,6 +68,8 @@ type Config struct {
 	Admin *client.Client
 	// Lab may be nil, which leaves out the baselines and the rows that need it.
 	Lab Lab
+	// Profile, if set, has each row say who used the processor while it was timed.
+	Profile CPUTimes
 }
 
 // Run reports each row as it ends. A missed target is no error, but a row that fails is.
@@ -112,14 +114,20 @@ func (b *bench) measure(ctx context.Context, row row) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
+	ours, baseline := &profile{read: b.Profile, used: map[string]time.Duration{}}, &profile{read: b.Profile, used: map[string]time.Duration{}}
 	turns := []struct {
 		try  trial
 		into *[]time.Duration
-	}{{sides.ours, &b.outcome.ours}, {sides.baseline, &b.outcome.baseline}}
+		cpu  *profile
+	}{{sides.ours, &b.outcome.ours, ours}, {sides.baseline, &b.outcome.baseline, baseline}}
 	for round := -row.warmUps; round < row.samples; round++ {
 		for _, turn := range turns {
 			if turn.try == nil {
 				continue
+			}
+			ctx := ctx
+			if round >= 0 && b.Profile != nil {
+				ctx = context.WithValue(ctx, profileKey{}, turn.cpu)
 			}
 			took, err := turn.try(ctx)
 			if err != nil {
@@ -130,6 +138,9 @@ func (b *bench) measure(ctx context.Context, row row) (outcome, error) {
 			}
 		}
 		turns[0], turns[1] = turns[1], turns[0]
+	}
+	if len(ours.used) > 0 {
+		b.outcome.note += fmt.Sprintf("\n  CPU ms: %s\n  baseline: %s", ours.describe(row.samples), baseline.describe(row.samples))
 	}
 	return b.outcome, nil
 }
@@ -146,7 +157,8 @@ func (b *bench) cleanUp() (err error) {
 
 func timed(work func(context.Context) error) trial {
 	return func(ctx context.Context) ([]time.Duration, error) {
-		began := time.Now()
+		began := begin(ctx)
+		defer lap(ctx)
 		err := work(ctx)
 		return []time.Duration{time.Since(began)}, err
 	}

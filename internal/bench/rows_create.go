@@ -25,6 +25,7 @@ func (f *firstByte) Write(data []byte) (int, error) {
 func firstOutput(ctx context.Context, guest Guest, began time.Time) ([]time.Duration, error) {
 	var first firstByte
 	err := guest.Run(ctx, theCommand, &first)
+	lap(ctx)
 	if err == nil && first.at.IsZero() {
 		err = errors.New("the command printed nothing")
 	}
@@ -74,7 +75,7 @@ func times(count int, start starter) []starter {
 
 func starting(count int, start starter) trial {
 	return func(ctx context.Context) ([]time.Duration, error) {
-		return startAll(ctx, time.Now(), times(count, start))
+		return startAll(ctx, begin(ctx), times(count, start))
 	}
 }
 
@@ -132,14 +133,14 @@ func (b *bench) createWarm(ctx context.Context) (sides contest, err error) {
 				return sides, err
 			}
 		}
-		sides.baseline = func(ctx context.Context) ([]time.Duration, error) { return firstOutput(ctx, agent, time.Now()) }
+		sides.baseline = func(ctx context.Context) ([]time.Duration, error) { return firstOutput(ctx, agent, begin(ctx)) }
 	}
 	pool, err := b.keepPool(ctx)
 	sides.ours = func(ctx context.Context) ([]time.Duration, error) {
 		if err := pool.await(ctx, "fill", pool.full); err != nil {
 			return nil, err
 		}
-		began := time.Now()
+		began := begin(ctx)
 		box, err := b.service.create(ctx, 0)
 		if err != nil {
 			return nil, err

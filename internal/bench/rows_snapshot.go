@@ -43,7 +43,7 @@ func waking(box *sandbox, meanwhile func() error) trial {
 		if err := errors.Join(box.act(ctx, client.Suspend), meanwhile()); err != nil {
 			return nil, err
 		}
-		began := time.Now()
+		began := begin(ctx)
 		if err := box.act(ctx, client.Wake); err != nil {
 			return nil, err
 		}
@@ -108,7 +108,7 @@ func (b *bench) fork(ctx context.Context) (contest, error) {
 		if err := b.change(ctx, parent); err != nil {
 			return nil, err
 		}
-		began := time.Now()
+		began := begin(ctx)
 		copies, err := parent.fork(ctx, forkCount)
 		if err != nil {
 			return nil, err
@@ -142,7 +142,7 @@ func (b *bench) forkBare(ctx context.Context, like *sandbox) (trial, error) {
 		if err := b.change(ctx, parent); err != nil {
 			return nil, err
 		}
-		began := time.Now()
+		began := begin(ctx)
 		taken, err := parent.Snapshot(ctx)
 		if err != nil {
 			return nil, err
