@@ -2,7 +2,7 @@
 # `make lint` by appending to TEST_STEPS or LINT_STEPS.
 .DEFAULT_GOAL := build
 # Steps share apt's lock. Only `make test` runs some at once, after its set-up.
-ifndef TWO_AT_ONCE
+ifndef SEVERAL_AT_ONCE
 .NOTPARALLEL:
 endif
 
@@ -20,7 +20,7 @@ GO_TEST = SANDBAR_BIN_DIR=$(CURDIR)/bin gotestsum --format pkgname -- \
 
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LAMBDAS := api dispatcher reconciler scaler
-TEST_STEPS := test-integration-core test-integration-clients test-packages test-moto
+TEST_STEPS := test-integration-core test-integration-clients test-packages test-integration-stacks test-moto
 LINT_STEPS := lint-go lint-shell lint-workflows
 
 -include */*.mk integration/*/*.mk
@@ -43,9 +43,9 @@ demo: build-local
 	@scripts/deps.sh run
 	@SANDBAR_ROOT_REASON="$(VM_REASON)" $(AS_ROOT) scripts/demo.sh
 
-# One emulated guest keeps one core busy, so two steps run at a time, the longest first.
+# A step often waits, so it takes three at a time, the longest first, to keep two cores busy.
 test: test-setup e2b-sdks forget-aws-calls
-	$(MAKE) --jobs=2 --output-sync=target --old-file=test-setup --old-file=e2b-sdks TWO_AT_ONCE=1 $(TEST_STEPS)
+	$(MAKE) --jobs=3 --output-sync=target --old-file=test-setup --old-file=e2b-sdks SEVERAL_AT_ONCE=1 $(TEST_STEPS)
 	$(MAKE) test-iam
 
 test-setup: build
@@ -63,14 +63,18 @@ test-moto: test-setup
 test-integration: test-setup
 	$(GO_TEST) -p 1 ./integration/...
 
-# The same in two halves, each with stacks of its own.
+# The same in three parts. The last has the tests that start a stack of their own.
 CLIENT_TESTS := E2B|Templates|Secrets|Egress
+STACK_TESTS := OneHostStack|Fleet|HostInTrouble|LocalStackLife|InstalledCopy|Telemetry|Scaling
 
 test-integration-core: test-setup
-	$(GO_TEST) -p 1 -skip '^Test($(CLIENT_TESTS))' ./integration/...
+	$(GO_TEST) -p 1 -skip '^Test($(CLIENT_TESTS)|$(STACK_TESTS))' ./integration/...
 
 test-integration-clients: test-setup e2b-sdks
 	$(GO_TEST) -p 1 -run '^Test($(CLIENT_TESTS))' ./integration/...
+
+test-integration-stacks: test-setup
+	$(GO_TEST) -p 1 -run '^Test($(STACK_TESTS))' ./integration/...
 
 lint: $(LINT_STEPS)
 
