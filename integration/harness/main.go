@@ -20,12 +20,16 @@ import (
 	"time"
 
 	"sandbar/integration/testnet"
+	"sandbar/internal/local/emulator"
 )
 
 // live holds the stacks that are not closed yet.
 var live sync.Map
 
-var shared = sync.OnceValues(func() (*Stack, error) { return newStack(Options{Hosts: 2}) })
+var shared = sync.OnceValues(func() (*Stack, error) {
+	// It is never restarted, so its table need not be written out five times a second.
+	return newStack(Options{Hosts: 2, Env: []string{emulator.SaveIntervalVariable + "=86400000"}})
+})
 
 // Shared returns the test binary's two-host stack. Tests must leave it as they
 // found it: those that stop it or change its settings use Start.
