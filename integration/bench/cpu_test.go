@@ -17,7 +17,7 @@ func (l *lab) cpuTimes() map[string]time.Duration {
 	for i := range l.stack.Hosts {
 		times["hostd"] += l.cpuOf(l.stack.Host(i).PID(l.t))
 	}
-	var user, nice, system, idle, waiting, interrupts, softInterrupts time.Duration
+	var user, nice, system, idle, waiting, interrupts, softInterrupts int64
 	stat, err := os.ReadFile("/proc/stat")
 	if err == nil {
 		_, err = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
@@ -26,7 +26,7 @@ func (l *lab) cpuTimes() map[string]time.Duration {
 		l.t.Error(err)
 	}
 	const tick = 10 * time.Millisecond
-	times["guests"] = (user+nice+system+interrupts+softInterrupts)*tick - times["local"] - times["client"] - times["hostd"]
+	times["guests"] = time.Duration(user+nice+system+interrupts+softInterrupts)*tick - times["local"] - times["client"] - times["hostd"]
 	return times
 }
 
