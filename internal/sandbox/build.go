@@ -121,7 +121,7 @@ func (b *Build) Pins() []string {
 const FeatureStagedBuilds Feature = "staged-builds"
 
 // Needs lists what a host must offer to run a queued build.
-func (b *Build) Needs() []Feature {
+func (b *Build) Needs() (needed []Feature) {
 	if b.Recipe == nil || b.Base == nil {
 		return nil
 	}
@@ -129,9 +129,12 @@ func (b *Build) Needs() []Feature {
 	if recipe.Dockerfile != nil || recipe.FromArchive != "" || recipe.Startup != (Startup{}) ||
 		slices.ContainsFunc(recipe.Steps, func(step Step) bool { return step.Home }) ||
 		parent.Startup != (Startup{}) || parent.HomeOf != "" || len(parent.Ports) > 0 || parent.ForChildren != nil {
-		return []Feature{FeatureStagedBuilds}
+		needed = append(needed, FeatureStagedBuilds)
 	}
-	return nil
+	if b.Shape.MemoryMiB > smallMemoryMiB {
+		needed = append(needed, FeatureLargeMemory)
+	}
+	return needed
 }
 
 // LogLevel says who wrote a line of a build's log.

@@ -18,8 +18,15 @@ const FeatureGrowsDisk Feature = "grows-disk"
 // boot systemd, and would run the start command at the wrong time.
 const FeatureStartup Feature = "startup"
 
+// FeatureLargeMemory is a VM with more than smallMemoryMiB. A host without it would give the
+// guest no more time to boot, flush or be saved than a small one gets, and would cut those short.
+const FeatureLargeMemory Feature = "large-memory"
+
+// smallMemoryMiB is the most that the first release gave a VM.
+const smallMemoryMiB = 8 << 10
+
 // Features are those of this release.
-var Features = []Feature{FeatureStartKeepsMemory, FeatureGrowsDisk, FeatureStartup, FeatureStagedBuilds}
+var Features = []Feature{FeatureStartKeepsMemory, FeatureGrowsDisk, FeatureStartup, FeatureLargeMemory, FeatureStagedBuilds}
 
 // featuresFor says what a host needs to do op once the rest of the line has run.
 func (s *Sandbox) featuresFor(op Operation) (needed []Feature) {
@@ -30,7 +37,11 @@ func (s *Sandbox) featuresFor(op Operation) (needed []Feature) {
 	if op.Action == Start && !op.DiscardMemory && then.State != Stopped && then.State != Failed {
 		needed = append(needed, FeatureStartKeepsMemory)
 	}
-	if work, _ := then.Plan(op); work == WorkBoot && then.Saved != nil && then.Saved.DiskMiB() < then.Shape.DiskMiB {
+	work, _ := then.Plan(op)
+	if (work == WorkBoot || work == WorkRestore) && then.Shape.MemoryMiB > smallMemoryMiB {
+		needed = append(needed, FeatureLargeMemory)
+	}
+	if work == WorkBoot && then.Saved != nil && then.Saved.DiskMiB() < then.Shape.DiskMiB {
 		needed = append(needed, FeatureGrowsDisk)
 	}
 	if s.Image.Startup != (Startup{}) {
