@@ -93,7 +93,7 @@ type StartRequest struct {
 
 // ForkRequest asks for copies of a sandbox.
 type ForkRequest struct {
-	Count    *int     `json:"count,omitempty" doc:"1 to 20; 1 if absent."`
+	Count    *int     `json:"count,omitempty" doc:"1 to 100; 1 if absent."`
 	DiskOnly bool     `json:"disk_only,omitempty" doc:"Boot the copies from the disk, with no running process."`
 	Names    []string `json:"names,omitempty" doc:"One for each copy; the parent's if absent."`
 }

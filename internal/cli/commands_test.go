@@ -44,7 +44,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"port-forward box 80:http":    `"http" is not a port`,
 		"ls --state asleep":           "suspended",
 		"egress set box":              "--none",
-		"fork box --count 21":         "from 1 to 20",
+		"fork box --count 101":        "from 1 to 100",
 		"exec --json --tty box ls -l": "--json",
 	} {
 		s.expect(t, args, 2, says)

@@ -116,13 +116,13 @@ func newFork() *cobra.Command {
 			return printResult(cmd, copies, ids...)
 		}), anySandbox)
 	cmd.Long = cmd.Short + ".\n\nCopies of a sandbox called web are called web-1, web-2 and so on."
-	cmd.Flags().IntVarP(&count, "count", "n", 1, "how many copies, up to 20")
+	cmd.Flags().IntVarP(&count, "count", "n", 1, "how many copies, up to 100")
 	cmd.Flags().StringVar(&name, "name", "", "the copy's `NAME`; several are numbered")
 	cmd.Flags().BoolVar(&req.DiskOnly, "disk-only", false, "copy the disk alone, and boot the copies")
 	return cmd
 }
 
-const maxForks = 20
+const maxForks = 100
 
 // forkNames keeps the copies from sharing their parent's name.
 func forkNames(cmd *cobra.Command, c *client.Client, parentID, name string, count int) (names []string, err error) {

@@ -147,9 +147,7 @@ func (s *Service) announce(ctx context.Context, record *sandbox.Sandbox) {
 
 func (s *Service) announceForks(ctx context.Context, record *sandbox.Sandbox) {
 	for _, op := range record.Finished {
-		for _, child := range op.Children {
-			s.placer.RingDispatcher(ctx, queue.Doorbell{Sandbox: child}, 0)
-		}
+		s.placer.RingForSandboxes(ctx, op.Children)
 	}
 }
 

@@ -122,7 +122,7 @@ func TestForksOutliveTheirParent(t *testing.T) {
 	w := newWorld(t)
 	w.addHost(1)
 	parent := w.running()
-	fork := must(w.Fork(w.ctx, w.request(), parent, control.ForkSpec{Count: sandbox.MaxForks}))(t)
+	fork := must(w.Fork(w.ctx, w.request(), parent, control.ForkSpec{Count: 21}))(t)
 	deleted := w.act(parent, sandbox.Delete)
 	saved := w.succeed(fork).Snapshot
 	w.succeed(deleted)

@@ -42,48 +42,93 @@ func (s *Service) Fork(ctx context.Context, req Request, id string, spec ForkSpe
 			return Accepted{}, err
 		}
 	}
-	return s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
+	var unwritten int
+	accepted, err := s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
 		parent, err := store.GetSandbox(ctx, tx, req.Org, id)
 		if err != nil {
 			return Accepted{}, nil, err
 		}
 		op := sandbox.Operation{Action: sandbox.Fork, Snapshot: parent.NewSnapshot(sandbox.SnapshotFork, tx.Now)}
 		op.Snapshot.DiskOnly = spec.DiskOnly
-		count := spec.Count
-		if _, refusal := parent.Plan(op); refusal != nil && parent.Head() == nil {
-			count = 0
-		}
-		if count > 0 {
+		var children []Accepted
+		if _, refusal := parent.Plan(op); refusal == nil || parent.Head() != nil {
 			hosts, _ := s.placer.Fleet.Some(ctx, placement.AcceptFleetAge) // without the list, only the count of tickets decides
 			if err := s.placer.CheckBacklog(ctx, &sandbox.RoomTicket{Org: parent.Org, Shape: parent.LargestShape()}, hosts); err != nil {
 				return Accepted{}, nil, err
 			}
-		}
-		var children []Accepted
-		for i := range count {
-			child := newChild(parent, op.Snapshot)
-			if len(spec.Names) > 0 {
-				child.Name = spec.Names[i]
-			}
-			created, err := enqueue(req, child, sandbox.Operation{Action: sandbox.Create}, tx.Now)
+			copies, err := planCopies(ctx, req, parent, op.Snapshot, spec)
 			if err != nil {
-				return created, nil, err
+				return Accepted{}, nil, err
 			}
-			if spec.KeepTraffic {
-				child.Traffic, child.Ingress = parent.Traffic, parent.Ingress.WithoutPublic()
+			for _, each := range copies.Left {
+				children, op.Children = append(children, Accepted{OperationID: each.Operation, SandboxID: each.ID}), append(op.Children, each.ID)
 			}
-			if spec.Timeout != nil {
-				child.SetTimeout(*spec.Timeout, tx.Now)
+			if _, err := store.WriteCopies(tx, copies); err != nil {
+				return Accepted{}, nil, err
 			}
-			traceNew(ctx, child, tx.Now)
-			store.Sandboxes.Put(tx, child)
-			children, op.Children = append(children, created), append(op.Children, child.ID)
+			unwritten = len(copies.Left)
 		}
 		op.Snapshot.Children = op.Children
 		accepted, err := enqueue(req, parent, op, tx.Now)
 		accepted.Children = children
 		return accepted, parent, err
 	})
+	// The answer names the copies, so they must exist by then. That holds for a replay too.
+	if err == nil && len(accepted.Children) > 0 && (unwritten > 0 || accepted.Written == nil) {
+		err = s.finishCopies(ctx, store.UnwrittenCopiesKey(req.Org, accepted.Children[0].SandboxID))
+	}
+	return accepted, err
+}
+
+func planCopies(ctx context.Context, req Request, parent *sandbox.Sandbox, source *sandbox.Snapshot, spec ForkSpec) (*sandbox.Copies, error) {
+	model, now := newChild(parent, source), source.CreatedAt
+	if _, err := enqueue(req, model, sandbox.Operation{Action: sandbox.Create}, now); err != nil {
+		return nil, err
+	}
+	if spec.KeepTraffic {
+		model.Traffic, model.Ingress = parent.Traffic, parent.Ingress.WithoutPublic()
+	}
+	if spec.Timeout != nil {
+		model.SetTimeout(*spec.Timeout, now)
+	}
+	traceNew(ctx, model, now)
+	left := make([]sandbox.Copy, spec.Count)
+	for i := range left {
+		left[i] = sandbox.Copy{
+			ID: sandbox.NewID(sandbox.SandboxPrefix), Operation: sandbox.NewID(sandbox.OperationPrefix), Name: parent.Name, TokenSeed: rand.Text(),
+		}
+		if len(spec.Names) > 0 {
+			left[i].Name = spec.Names[i]
+		}
+	}
+	return &sandbox.Copies{First: left[0].ID, Model: model, Left: left}, nil
+}
+
+// finishCopies writes the copies of a fork that did not fit in the transaction that
+// accepted it. Their quota was taken then. Any number of callers may do this at once.
+func (s *Service) finishCopies(ctx context.Context, key store.Key) error {
+	for {
+		var copies *sandbox.Copies
+		var written []*sandbox.Sandbox
+		if err := s.Store.Update(ctx, func(tx *store.Tx) (err error) {
+			if copies, err = store.UnwrittenCopies.Find(ctx, tx, key); copies != nil {
+				written, err = store.WriteCopies(tx, copies)
+			}
+			return err
+		}); err != nil || copies == nil {
+			return err
+		}
+		// The end of a fork rings for its copies, and these may have come too late for that.
+		source, _ := store.Snapshots.Find(ctx, s.Store, store.SnapshotKey(copies.Model.Org, copies.Model.Source)) // if this fails, they are rung for
+		if source == nil || source.State != sandbox.SnapshotCreating {
+			for _, each := range written {
+				s.announce(ctx, each)
+			}
+		}
+		if len(copies.Left) == 0 {
+			return nil
+		}
+	}
 }
 
 // PlaceForks is for a caller who waits for the children of a fork that has ended. It finds
@@ -106,15 +151,16 @@ func (s *Service) PlaceForks(ctx context.Context, children []Accepted) []Accepte
 	return placed
 }
 
+// newChild returns what a fork's copies have in common.
 func newChild(parent *sandbox.Sandbox, source *sandbox.Snapshot) *sandbox.Sandbox {
 	// Changes that are ahead of the fork in line hold for its children too.
 	then := parent.AfterLine()
 	child := &sandbox.Sandbox{
-		ID: sandbox.NewID(sandbox.SandboxPrefix), Org: parent.Org, State: sandbox.Creating, CreatedAt: source.CreatedAt,
-		Name: parent.Name, Metadata: then.Metadata, Env: parent.Env, Template: parent.Template, Image: parent.Image,
+		Org: parent.Org, State: sandbox.Creating, CreatedAt: source.CreatedAt,
+		Metadata: then.Metadata, Env: parent.Env, Template: parent.Template, Image: parent.Image,
 		Requested: then.Requested, Shape: parent.LargestShape(), Network: then.Network,
 		Timers: sandbox.Timers{Idle: then.Idle, MaxLifetime: parent.MaxLifetime},
-		Source: source.ID, TokenSeed: rand.Text(), LastHost: cmp.Or(parent.Host, parent.LastHost),
+		Source: source.ID, LastHost: cmp.Or(parent.Host, parent.LastHost),
 	}
 	if deadline := parent.Deadline; deadline != nil {
 		child.Deadline = &sandbox.Deadline{Length: deadline.Length, Action: deadline.OnTimeout()}

@@ -43,6 +43,7 @@ func (s *Service) ReconcileWith(ctx context.Context, collect func(context.Contex
 	}{
 		{store.HostKey("").Kind(), s.reviewHost},
 		{store.RoundsKey.Kind(), s.reviewRounds},
+		{store.UnwrittenCopiesKey("", "").Kind(), s.finishCopies},
 		{store.SandboxKey("").Kind(), s.reviewSandbox},
 		{store.BuildKey("").Kind(), s.Catalog.ReviewBuild},
 		{store.BuildLedgerKey("").Kind(), s.Catalog.ReviewBuildLedger},
@@ -120,6 +121,12 @@ func (s *Service) reviewForkSnapshot(ctx context.Context, key store.Key) error {
 		found, err := store.Snapshots.Find(ctx, tx, key)
 		if err != nil || found == nil || listed(found) || found.State == sandbox.SnapshotCreating {
 			return err
+		}
+		// This read comes first: a copy that is written meanwhile is then seen in one place or the other.
+		if len(found.Children) > 0 {
+			if unwritten, err := store.UnwrittenCopies.Find(ctx, s.Store, store.UnwrittenCopiesKey(found.Org, found.Children[0])); err != nil || unwritten != nil {
+				return err
+			}
 		}
 		children, err := store.Sandboxes.FindAll(ctx, s.Store, found.Children, store.SandboxKey)
 		if err == nil && !slices.ContainsFunc(children, func(child *sandbox.Sandbox) bool { return child.Source == found.ID }) {

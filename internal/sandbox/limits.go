@@ -8,11 +8,11 @@ import (
 	"strings"
 )
 
-// Limits on one sandbox. MaxLine, MaxForks and MaxPeriodicKept keep every change
-// within the 100 items of a DynamoDB transaction.
+// Limits on one sandbox. MaxLine and MaxPeriodicKept keep every change within the 100
+// items of a DynamoDB transaction. A fork's copies take several; see Copies.
 const (
 	MaxLine         = 16
-	MaxForks        = 20
+	MaxForks        = 100
 	MaxPeriodicKept = 16
 	MaxNameBytes    = 256
 

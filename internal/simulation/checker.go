@@ -31,6 +31,8 @@ type checker struct {
 	mu        sync.Mutex
 	ordinals  map[string]uint64
 	sandboxes map[string]*model
+	// inherited has the files of the copies that were not yet written when their fork ended.
+	inherited map[string]files
 	ended     map[string]*sandbox.Operation
 	events    []event
 	// digest sums up every write, with its time. Equal runs have equal digests.
@@ -49,6 +51,7 @@ type event struct {
 func newChecker(c *Cluster) *checker {
 	return &checker{
 		cluster: c, began: time.Now(), ordinals: map[string]uint64{}, sandboxes: map[string]*model{}, ended: map[string]*sandbox.Operation{},
+		inherited: map[string]files{},
 	}
 }
 

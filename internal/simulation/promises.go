@@ -50,7 +50,10 @@ type model struct {
 }
 
 func newModel(k *checker, first *sandbox.Sandbox) *model {
-	return &model{checker: k, createdAt: time.Since(k.began), record: &sandbox.Sandbox{ID: first.ID}, labelled: map[string]files{}}
+	return &model{
+		checker: k, createdAt: time.Since(k.began), record: &sandbox.Sandbox{ID: first.ID}, labelled: map[string]files{},
+		now: k.inherited[first.ID], saved: k.inherited[first.ID],
+	}
 }
 
 func (m *model) breach(format string, args ...any) { m.checker.breach(m.record.ID, format, args...) }
@@ -122,7 +125,11 @@ func (m *model) captured(op *sandbox.Operation, before *sandbox.Sandbox) {
 		m.saved = taken
 	}
 	for _, child := range op.Children {
-		m.checker.sandboxes[child].now, m.checker.sandboxes[child].saved = taken, taken
+		if written := m.checker.sandboxes[child]; written != nil {
+			written.now, written.saved = taken, taken
+		} else {
+			m.checker.inherited[child] = taken
+		}
 	}
 }
 

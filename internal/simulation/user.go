@@ -153,6 +153,9 @@ func (u *user) step(id string) {
 
 func (u *user) fork(id string) {
 	spec := control.ForkSpec{Count: 1 + u.random.IntN(2), DiskOnly: u.oneIn(3)}
+	if u.oneIn(24) {
+		spec.Count = 21 // more than one transaction writes
+	}
 	for _, forked := range u.do(func(req control.Request) (control.Accepted, error) { return u.Control.Fork(u.ctx, req, id, spec) }) {
 		for _, child := range forked.Children {
 			_, _ = u.checker.await(child) // as in do

@@ -36,11 +36,15 @@ func (s *Store) RecountDisk(ctx context.Context, org string, sumSandboxes func()
 	if err != nil {
 		return err
 	}
+	copying, err := s.diskOfCopies(ctx, org)
+	if err != nil {
+		return err
+	}
 	after, err := s.readCounters(ctx, org)
 	if err != nil {
 		return err
 	}
-	missing, doubt := held+building-total(before, usedOf(sandbox.QuotaDisk)), total(after, diskChurn)-total(before, diskChurn)
+	missing, doubt := held+building+copying-total(before, usedOf(sandbox.QuotaDisk)), total(after, diskChurn)-total(before, diskChurn)
 	explained := max(-doubt, min(missing, doubt)) // the part that changes meanwhile could account for
 	if missing -= explained; missing == 0 {
 		return nil

@@ -102,7 +102,7 @@ func TestBadRequestsNameTheirFault(t *testing.T) {
 	apitest.ExpectAPIError(t, caller.Do(t, http.MethodGet, "/v1/sandboxes/", nil), 404, "not_found", "")
 	apitest.ExpectAPIError(t, caller.Do(t, http.MethodGet, "/v1/sandboxes/sbx_1", nil), 400, "invalid_request", "sandbox_id")
 	apitest.ExpectAPIError(t, caller.Do(t, http.MethodPost, absent+":explode", nil), 400, "invalid_request", "action")
-	apitest.ExpectAPIError(t, caller.Do(t, http.MethodPost, absent+":fork", `{"count": 21}`), 400, "invalid_request", "count")
+	apitest.ExpectAPIError(t, caller.Do(t, http.MethodPost, absent+":fork", `{"count": 101}`), 400, "invalid_request", "count")
 	apitest.ExpectAPIError(t, caller.Do(t, http.MethodPatch, absent, `{"resources": {"disk_mib": 131073}}`), 400, "invalid_request", "resources.disk_mib")
 	apitest.ExpectJSON(t, caller.Get(t, "/v1/sandboxes"), "data", "[]")
 }

@@ -13,6 +13,7 @@ import (
 	"sandbar/internal/queue"
 	"sandbar/internal/settings"
 	"sandbar/internal/store"
+	"sandbar/internal/syncutil"
 	"sandbar/internal/telemetry"
 )
 
@@ -63,6 +64,14 @@ func (p *Placer) RingHost(ctx context.Context, hostID string, bell queue.Doorbel
 // RingDispatcher is Ring for the dispatcher's queue.
 func (p *Placer) RingDispatcher(ctx context.Context, bell queue.Doorbell, delay time.Duration) {
 	p.Ring(ctx, p.settings.DispatchQueueURL, bell, delay)
+}
+
+// RingForSandboxes is RingDispatcher for each of many sandboxes.
+func (p *Placer) RingForSandboxes(ctx context.Context, ids []string) {
+	_ = syncutil.ForEach(ids, func(id string) error {
+		p.RingDispatcher(ctx, queue.Doorbell{Sandbox: id}, 0)
+		return nil
+	})
 }
 
 // Ring only logs a failure: the change is made, and the reconciler rings again.

@@ -12,8 +12,11 @@ import (
 	"sandbar/internal/store"
 )
 
-// maxActions is DynamoDB's limit on one transaction.
-const maxActions = 100
+// DynamoDB's limits on one transaction.
+const (
+	maxActions = 100
+	maxBytes   = 4 << 20
+)
 
 // Memory is a store.Table in maps. It never blocks, so it works under testing/synctest.
 type Memory struct {
@@ -92,6 +95,15 @@ func (m *Memory) Counters(_ context.Context, keys []store.Key) (map[store.Key]st
 func (m *Memory) Commit(_ context.Context, change store.Commit) error {
 	if actions := len(change.Writes) + len(change.Checks) + len(change.Counters); actions > maxActions {
 		return fmt.Errorf("the commit has %d actions; the limit is %d", actions, maxActions)
+	}
+	size := 0
+	for _, write := range change.Writes {
+		if write.Item != nil {
+			size += len(write.Item.Plain) + len(write.Item.Compressed)
+		}
+	}
+	if size > maxBytes {
+		return fmt.Errorf("the commit has %d bytes; the limit is %d", size, maxBytes)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
