@@ -4,15 +4,28 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"sandbar/client/wire"
 )
 
 func templatePath(name string) string { return "/v1/templates/" + url.PathEscape(name) }
 
-// Templates lists the templates that the caller can use.
+// Templates lists all the templates that the caller can use, a page at a time.
 func (c *Client) Templates(ctx context.Context) ([]wire.TemplateInfo, error) {
 	return List[wire.TemplateInfo](ctx, c, "/v1/templates")
+}
+
+// Template returns one template by its name. The error's code is wire.CodeNotFound if there is none.
+func (c *Client) Template(ctx context.Context, name string) (wire.TemplateInfo, error) {
+	return call[wire.TemplateInfo](ctx, c, http.MethodGet, templatePath(name), nil)
+}
+
+// FindTemplates returns, in one request, the first templates whose names begin with prefix: up to limit of them.
+func (c *Client) FindTemplates(ctx context.Context, prefix string, limit int) ([]wire.TemplateInfo, error) {
+	query := url.Values{"prefix": {prefix}, "limit": {strconv.Itoa(limit)}}
+	page, err := call[wire.Page[wire.TemplateInfo]](ctx, c, http.MethodGet, "/v1/templates?"+query.Encode(), nil)
+	return page.Data, err
 }
 
 // DeleteTemplate removes a template and its releases.

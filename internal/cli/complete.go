@@ -102,9 +102,24 @@ func (k kind[T]) names() source {
 	}
 }
 
+// completedTemplates is the most that one completion offers. An organization may have very many.
+const completedTemplates = 100
+
+// anyTemplate hides any failure, as membersOrNone does.
+func anyTemplate(ctx context.Context, typed string) (choices []cobra.Completion) {
+	c, err := client.Connect()
+	if err != nil {
+		return nil
+	}
+	found, _ := c.FindTemplates(ctx, typed, completedTemplates)
+	for _, template := range found {
+		choices = append(choices, template.Name)
+	}
+	return choices
+}
+
 var (
-	anySandbox  = sandboxes.choices()
-	anyTemplate = templates.names()
-	anyProfile  = egressProfiles.names()
-	nothing     = words()
+	anySandbox = sandboxes.choices()
+	anyProfile = egressProfiles.names()
+	nothing    = words()
 )

@@ -75,7 +75,7 @@ func TestTemplateResolution(t *testing.T) {
 	if got := w.record(w.create(control.Spec{Template: "tools"}).SandboxID).Image.Digest; got != moved.Digest {
 		t.Errorf("a moved tag gives %s; want %s", got, moved.Digest)
 	}
-	listed := must(w.Catalog.Templates(w.ctx, w.org, "", 0))(t)
+	listed := must(w.Catalog.Templates(w.ctx, w.org, "", store.Window{}))(t)
 	if len(listed) != 2 || listed[0].Name != "base" || listed[1].Org != w.org {
 		t.Errorf("templates = %+v; want base, and the organization's tools alone", listed)
 	}

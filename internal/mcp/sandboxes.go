@@ -106,27 +106,34 @@ func (s *server) createSandbox(ctx context.Context, args createArguments) (*sdk.
 	return jsonResult(view)
 }
 
-// checkTemplate names the choices, and spares the agent minutes of retries.
+// suggestedTemplates is how many templates an error names at most.
+const suggestedTemplates = 30
+
+// checkTemplate names some choices, and spares the agent minutes of retries.
 func (s *server) checkTemplate(ctx context.Context, reference string) error {
-	templates, err := s.client.Templates(ctx)
-	if err != nil {
-		return fmt.Errorf("list the templates: %w", err)
-	}
 	name, _, _ := strings.Cut(strings.ReplaceAll(reference, "@", ":"), ":")
 	problem := fmt.Sprintf("there is no template %q", name)
+	switch template, err := s.client.Template(ctx, name); {
+	case err == nil && isPreparing(template):
+		problem = fmt.Sprintf("the template %q is still being prepared, which takes a new service a few minutes", name)
+	case err == nil:
+		return nil
+	case client.Code(err) != wire.CodeNotFound && client.Code(err) != wire.CodeInvalidRequest:
+		return fmt.Errorf("look up the template: %w", err)
+	}
+	templates, err := s.client.FindTemplates(ctx, "", suggestedTemplates)
+	if err != nil {
+		return fmt.Errorf("%s; list the templates: %w", problem, err)
+	}
 	var ready []string
-	for _, template := range templates {
-		preparing := template.Builtin && !slices.ContainsFunc(template.Variants, func(r wire.TemplateVariant) bool { return len(r.Tags) > 0 })
-		switch {
-		case template.Name == name && preparing:
-			problem = fmt.Sprintf("the template %q is still being prepared, which takes a new service a few minutes", name)
-		case template.Name == name:
-			return nil
-		case !preparing:
-			ready = append(ready, template.Name)
-		}
+	for _, template := range slices.DeleteFunc(templates, isPreparing) {
+		ready = append(ready, template.Name)
 	}
 	return fmt.Errorf("%s; these can be given as template: %s", problem, strings.Join(ready, ", "))
+}
+
+func isPreparing(template wire.TemplateInfo) bool {
+	return template.Builtin && !slices.ContainsFunc(template.Variants, func(r wire.TemplateVariant) bool { return len(r.Tags) > 0 })
 }
 
 func (s *server) beginCreate(ctx context.Context, args createArguments) (wire.AcceptedOperation, error) {

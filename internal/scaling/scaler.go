@@ -115,7 +115,7 @@ func (s *Scaler) observe(ctx context.Context, fleet *Fleet) (hosts []*sandbox.Ho
 	if fleet.Pools, err = s.Control.Catalog.WarmPools(ctx); err != nil {
 		return nil, err
 	}
-	builtins, err := store.Templates.List(ctx, s.Control.Store, store.TemplatesOf(sandbox.BuiltinOrg))
+	builtins, err := s.Control.Catalog.ShippedTemplates(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,8 @@ type CredentialReference struct {
 	Org       string    `json:"org"`
 	SecretARN string    `json:"secret_arn"`
 	CreatedAt time.Time `json:"created_at"`
+	// Linked says that TemplatesWithCredentials has every template that names it. Earlier releases wrote no such links.
+	Linked bool `json:"linked,omitempty"`
 }
 
 // CredentialReferenceKey locates a reference.

@@ -110,10 +110,10 @@ func (k *Kind[T]) replace(ctx context.Context, tx *Tx, key Key, before, after *T
 	tx.writes[key] = written
 	oldLinks, newLinks := call(k.Links, before), call(k.Links, after)
 	for _, link := range without(oldLinks, newLinks) {
-		tx.blind[link], tx.writes[link] = true, nil
+		tx.Unlink(link)
 	}
 	for _, link := range without(newLinks, oldLinks) {
-		tx.blind[link], tx.writes[link] = true, &Item{Partition: link.Partition, Sort: link.Sort, Version: firstVersion}
+		tx.link(link)
 	}
 	if k.Pins != nil && before != nil {
 		org, dropped := k.Pins(before)
@@ -128,6 +128,13 @@ func (k *Kind[T]) replace(ctx context.Context, tx *Tx, key Key, before, after *T
 	}
 	return k.Derive(ctx, tx, before, after)
 }
+
+func (tx *Tx) link(key Key) {
+	tx.blind[key], tx.writes[key] = true, &Item{Partition: key.Partition, Sort: key.Sort, Version: firstVersion}
+}
+
+// Unlink removes a link. A record's own writes do that, unless a release that does not know the link made them.
+func (tx *Tx) Unlink(key Key) { tx.blind[key], tx.writes[key] = true, nil }
 
 func call[T, R any](optional func(*T) R, record *T) (result R) {
 	if optional == nil || record == nil {

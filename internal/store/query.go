@@ -1,11 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -20,6 +22,9 @@ type Query struct {
 	After string
 	// Limit 0 reads all.
 	Limit int
+	// Prefix, if set, keeps to the sort keys that begin with it. It is ASCII, and goes
+	// only with ascending order. The Store applies it, so a Table ignores it.
+	Prefix string
 }
 
 // List returns the records that q selects.
@@ -87,6 +92,9 @@ func (s *Store) Due(ctx context.Context, now time.Time, limit int32) ([]Key, err
 }
 
 func (s *Store) query(ctx context.Context, q Query) ([]*Item, error) {
+	if q.Prefix != "" {
+		return s.queryPrefix(ctx, q)
+	}
 	if !q.Sharded {
 		return s.queryPartition(ctx, q)
 	}
@@ -100,6 +108,27 @@ func (s *Store) query(ctx context.Context, q Query) ([]*Item, error) {
 		slices.Reverse(items)
 	}
 	return q.clip(items), err
+}
+
+// firstPrefixPage is small, because a page runs on past the prefix into items that nobody wants.
+const firstPrefixPage = 4
+
+// queryPrefix starts just before the prefix, and reads growing pages until it has left it.
+func (s *Store) queryPrefix(ctx context.Context, q Query) (found []*Item, _ error) {
+	last := len(q.Prefix) - 1
+	justBefore := q.Prefix[:last] + string(rune(q.Prefix[last]-1)) + string(utf8.MaxRune)
+	page := Query{Partition: q.Partition, Sharded: q.Sharded, After: max(q.After, justBefore), Limit: cmp.Or(q.Limit, firstPrefixPage)}
+	for ; ; page.Limit *= 2 {
+		items, err := s.query(ctx, page)
+		if err != nil {
+			return nil, err
+		}
+		items = slices.DeleteFunc(items, func(each *Item) bool { return !strings.HasPrefix(each.Sort, q.Prefix) })
+		if found = append(found, items...); len(items) < page.Limit || q.Limit > 0 {
+			return found, nil
+		}
+		page.After = items[len(items)-1].Sort
+	}
 }
 
 func sortByKey(items []*Item) {

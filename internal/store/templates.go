@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 
 	"sandbar/internal/sandbox"
 )
@@ -16,6 +17,21 @@ func TemplateKey(org, name string) Key { return Key{TemplatesOf(org).Partition, 
 var Templates = &Kind[sandbox.Template]{
 	Name: "template",
 	Key:  func(t *sandbox.Template) Key { return TemplateKey(t.Org, t.Name) },
+	// The link is written with every change, since a template of an earlier release lacks it.
+	Derive: func(_ context.Context, tx *Tx, before, after *sandbox.Template) error {
+		switch {
+		case after != nil && len(after.Network.CredentialReferences()) > 0:
+			tx.link(Key{TemplatesWithCredentials(after.Org).Partition, after.Name})
+		case before != nil && len(before.Network.CredentialReferences()) > 0:
+			tx.Unlink(Key{TemplatesWithCredentials(before.Org).Partition, before.Name})
+		}
+		return nil
+	},
+}
+
+// TemplatesWithCredentials selects the links to the templates whose network policy names a credential reference.
+func TemplatesWithCredentials(org string) Query {
+	return Query{Partition: "templates-with-credentials#" + org}
 }
 
 // ReleasesOf selects a template's releases, by digest.
@@ -33,6 +49,11 @@ var Releases = &Kind[sandbox.Release]{
 
 // BootSnapshotsOf selects the boot snapshots that an organization owns, by image digest.
 func BootSnapshotsOf(owner string) Query { return Query{Partition: "boot-snapshots#" + owner} }
+
+// BootSnapshotsOfImage selects those of one image, in any shape.
+func BootSnapshotsOfImage(owner, digest string) Query {
+	return Query{Partition: BootSnapshotsOf(owner).Partition, Prefix: digest + "/"}
+}
 
 // BootSnapshotKey locates the boot snapshot that hosts with this setup use.
 func BootSnapshotKey(owner, digest string, shape sandbox.Shape, setup string) Key {

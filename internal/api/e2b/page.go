@@ -13,21 +13,25 @@ import (
 
 const maxPage = 100
 
-func limitOf(query url.Values) (int, error) {
+func limitOf(query url.Values) (int, error) { return limitUpTo(maxPage, query) }
+
+func limitUpTo(most int, query url.Values) (int, error) {
 	if !query.Has("limit") {
-		return maxPage, nil
+		return most, nil
 	}
 	limit, _ := strconv.Atoi(query.Get("limit"))
-	if limit < 1 || limit > maxPage {
-		return 0, sandbox.Invalid("limit", "must be from 1 to %d", maxPage)
+	if limit < 1 || limit > most {
+		return 0, sandbox.Invalid("limit", "must be from 1 to %d", most)
 	}
 	return limit, nil
 }
 
 // windowOf asks for one item more than a page, to learn whether there is another.
-func windowOf(c *rest.Call) (store.Window, error) {
+func windowOf(c *rest.Call) (store.Window, error) { return windowUpTo(maxPage, c) }
+
+func windowUpTo(most int, c *rest.Call) (store.Window, error) {
 	query := c.R.URL.Query()
-	limit, err := limitOf(query)
+	limit, err := limitUpTo(most, query)
 	if err != nil {
 		return store.Window{}, err
 	}

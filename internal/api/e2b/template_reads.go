@@ -14,16 +14,20 @@ import (
 	"sandbar/internal/api/rest"
 	"sandbar/internal/control/catalog"
 	"sandbar/internal/sandbox"
-	"sandbar/internal/store"
 )
 
+// maxUnpaged is the page of the lists that E2B does not page. Their clients read only the first.
+const maxUnpaged = 1000
+
 func (a *API) addTemplateReads() {
-	add(a, rest.Route{Method: http.MethodGet, Path: "/v2/templates", ID: "listTemplates"}, a.listTemplates)
+	add(a, rest.Route{Method: http.MethodGet, Path: "/v2/templates", ID: "listTemplates"}, func(c *rest.Call, _ *rest.None) ([]listedTemplate, error) {
+		return a.listTemplates(c, c.Principal.Org, maxPage)
+	})
 	add(a, rest.Route{Method: http.MethodGet, Path: "/templates", ID: "listTemplatesV1"}, func(c *rest.Call, _ *rest.None) ([]listedTemplate, error) {
-		return a.allTemplates(c, c.Principal.Org)
+		return a.listTemplates(c, c.Principal.Org, maxUnpaged)
 	})
 	add(a, rest.Route{Method: http.MethodGet, Path: "/default-templates", ID: "listDefaultTemplates"}, func(c *rest.Call, _ *rest.None) ([]listedTemplate, error) {
-		return a.allTemplates(c, sandbox.BuiltinOrg)
+		return a.listTemplates(c, sandbox.BuiltinOrg, maxUnpaged)
 	})
 	add(a, rest.Route{Method: http.MethodGet, Path: "/v2/templates/{template}", ID: "getTemplate"}, a.getTemplate)
 	add(a, rest.Route{Method: http.MethodGet, Path: "/templates/{template}", ID: "getTemplateV1"}, a.getTemplateWithBuilds)
@@ -99,24 +103,16 @@ func (a *API) renderTemplate(history *catalog.History) listedTemplate {
 	return listedTemplate{renderFacts(history), a.renderBuildFacts(shown), []string{history.Name}}
 }
 
-func (a *API) listTemplates(c *rest.Call, _ *rest.None) ([]listedTemplate, error) {
-	window, err := windowOf(c)
+func (a *API) listTemplates(c *rest.Call, owner string, pageSize int) ([]listedTemplate, error) {
+	window, err := windowUpTo(pageSize, c)
 	if err != nil {
 		return nil, err
 	}
-	histories, err := a.control.Catalog.Histories(c.Context(), c.Principal.Org, window)
+	histories, err := a.control.Catalog.Histories(c.Context(), owner, window)
 	if err != nil {
 		return nil, err
 	}
 	return page(c, window, histories, func(history *catalog.History) string { return history.Name }, a.renderTemplate), nil
-}
-
-func (a *API) allTemplates(c *rest.Call, owner string) ([]listedTemplate, error) {
-	histories, err := a.control.Catalog.Histories(c.Context(), owner, store.Window{})
-	if err != nil {
-		return nil, err
-	}
-	return renderAll(histories, a.renderTemplate), nil
 }
 
 type listedBuild struct {

@@ -22,7 +22,8 @@ func (a *API) AddTemplates(r *rest.Router, adapt func(rest.Route) rest.Route) {
 	route := func(method, path string, status int, id, summary string, params ...rest.Param) rest.Route {
 		return adapt(rest.Route{Method: method, Path: path, Status: status, ID: id, Summary: summary, Params: params})
 	}
-	rest.JSON(r, route(http.MethodGet, "/v1/templates", 0, "listTemplates", "List templates, by name", rest.PageParams...), a.listTemplates)
+	rest.JSON(r, route(http.MethodGet, "/v1/templates", 0, "listTemplates", "List templates, by name",
+		append([]rest.Param{{Name: "prefix", Doc: "Only those whose names begin with this."}}, rest.PageParams...)...), a.listTemplates)
 	rest.JSON(r, route(http.MethodPost, "/v1/templates", http.StatusCreated, "createTemplate", "Create a template with no release"), a.createTemplate)
 	rest.JSON(r, route(http.MethodGet, template, 0, "getTemplate", "Get a template"), a.getTemplate)
 	rest.JSON(r, route(http.MethodPatch, template, 0, "updateTemplate", "Change a template's description or defaults"), a.updateTemplate)

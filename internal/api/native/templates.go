@@ -16,7 +16,7 @@ func (a *API) listTemplates(c *rest.Call, _ *rest.None) (*wire.Page[*wire.Templa
 	if err != nil {
 		return nil, err
 	}
-	templates, err := a.Control.Catalog.Templates(c.Context(), c.Principal.Org, paging.After, paging.Limit+1)
+	templates, err := a.Control.Catalog.Templates(c.Context(), c.Principal.Org, c.R.URL.Query().Get("prefix"), windowOf(paging))
 	if err != nil {
 		return nil, err
 	}
@@ -46,22 +46,18 @@ func (a *API) renderTemplate(c *rest.Call, template *sandbox.Template) (*wire.Te
 }
 
 func (a *API) renderTemplates(ctx context.Context, org string, templates ...*sandbox.Template) ([]*wire.TemplateInfo, error) {
-	booted, err := a.Control.Catalog.BootSnapshots(ctx, org)
+	contents, err := a.Control.Catalog.Contents(ctx, org, templates...)
 	if err != nil {
 		return nil, err
 	}
 	var views []*wire.TemplateInfo
-	for _, template := range templates {
-		releases, err := a.Control.Catalog.Releases(ctx, template)
-		if err != nil {
-			return nil, err
-		}
+	for _, template := range contents {
 		view := &wire.TemplateInfo{
 			Name: template.Name, Description: wire.OrNil(template.Description), Builtin: template.Org == sandbox.BuiltinOrg,
 			Variants: []wire.TemplateVariant{}, CreatedAt: template.CreatedAt, UpdatedAt: template.UpdatedAt,
 		}
-		for _, release := range releases {
-			view.Variants = append(view.Variants, renderVariant(template, release, booted))
+		for _, release := range template.Releases {
+			view.Variants = append(view.Variants, renderVariant(template.Template, release, template.Booted))
 		}
 		views = append(views, view)
 	}

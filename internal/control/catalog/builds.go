@@ -58,9 +58,7 @@ func (s *Service) CreateBuild(ctx context.Context, req Request, spec BuildSpec) 
 			Shape: spec.Shape, State: sandbox.BuildWaiting, RequestID: req.ID,
 			CreatedAt: tx.Now, Deadline: tx.Now.Add(recipeWait), ReviewAt: tx.Now.Add(recipeWait),
 		}
-		store.Builds.Put(tx, build)
-		latestEnd := tx.Now.Add(recipeWait + s.longestQueueWait() + sandbox.MaxBuildTimeout)
-		store.BuildEntries.Put(tx, &store.BuildEntry{Org: build.Org, Build: build.ID, ExpiresAt: latestEnd.Add(store.BuildRetention)})
+		s.addBuild(tx, build)
 		if spec.Recipe == nil {
 			return build.ID, s.checkBuildFits(ctx, build.Org, build.Shape)
 		}
@@ -74,6 +72,10 @@ func (s *Service) CreateBuild(ctx context.Context, req Request, spec BuildSpec) 
 		s.announceBuild(ctx, build)
 	}
 	return build, err
+}
+
+func (s *Service) addBuild(tx *store.Tx, build *sandbox.Build) {
+	store.AddBuild(tx, build, tx.Now.Add(recipeWait+s.longestQueueWait()+sandbox.MaxBuildTimeout))
 }
 
 func (s *Service) checkBuildQuota(ctx context.Context, org string) error {
@@ -168,9 +170,13 @@ func (s *Service) Build(ctx context.Context, org, id string) (*sandbox.Build, er
 
 // Builds lists an organization's builds of one template, or of all if that is "".
 func (s *Service) Builds(ctx context.Context, org, template string, window store.Window) ([]*sandbox.Build, error) {
-	return store.Builds.ListLinked(ctx, s.store, store.BuildHistoryOf(org), store.BuildKey, window, func(build *sandbox.Build) bool {
-		return template == "" || build.Template == template
-	})
+	if template == "" {
+		return s.store.ListBuilds(ctx, org, window)
+	}
+	if len(template) > maxNameBytes {
+		return nil, nil // it would not fit in a key
+	}
+	return s.store.ListBuilds(ctx, org, window, template)
 }
 
 func readBuild(ctx context.Context, from store.Reader, org, id string) (*sandbox.Build, error) {

@@ -12,8 +12,6 @@ import (
 	"sandbar/internal/store"
 )
 
-const parallelHistories = 16
-
 // History is a template with its builds, for a dialect that speaks of builds and not of releases.
 type History struct {
 	*sandbox.Template
@@ -31,7 +29,6 @@ func BuildOf(release *sandbox.Release) string {
 }
 
 // History reads a template, or what it will be if its first build is under way.
-// It reads every build that the organization has on record.
 func (s *Service) History(ctx context.Context, org, name string) (*History, error) {
 	builds, err := s.Builds(ctx, org, name, store.Window{})
 	if err != nil {
@@ -41,7 +38,7 @@ func (s *Service) History(ctx context.Context, org, name string) (*History, erro
 }
 
 // BriefHistory is History without the builds that failed or whose release a later
-// one made again. Its cost does not grow with the organization's past builds.
+// one made again. Its cost does not grow with the template's past builds.
 func (s *Service) BriefHistory(ctx context.Context, org, name string) (*History, error) {
 	builds, err := store.Builds.ListLinked(ctx, s.store, store.BuildsOf(org), store.BuildKey, store.Window{},
 		func(build *sandbox.Build) bool { return build.Template == name })
@@ -74,18 +71,20 @@ func UnderWay(build *sandbox.Build) bool {
 // it shows only the builds that succeeded, since the others are the operator's business.
 func (s *Service) Histories(ctx context.Context, owner string, window store.Window) ([]*History, error) {
 	var builds []*sandbox.Build
-	query := store.TemplatesOf(owner)
-	query.After, query.Limit = window.After, window.Limit
-	templates, err := store.Templates.List(ctx, s.store, query)
-	if err == nil && owner != sandbox.BuiltinOrg {
-		builds, err = s.Builds(ctx, owner, "", store.Window{})
+	templates, err := s.ownTemplates(ctx, owner, "", window)
+	if len(templates) > 0 && owner != sandbox.BuiltinOrg {
+		var names []string
+		for _, template := range templates {
+			names = append(names, template.Name)
+		}
+		builds, err = s.store.ListBuilds(ctx, owner, store.Window{}, names...)
 	}
 	if err != nil {
 		return nil, err
 	}
 	histories := make([]*History, len(templates))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelHistories)
+	group.SetLimit(parallelTemplates)
 	for i, template := range templates {
 		group.Go(func() (err error) {
 			histories[i], err = s.history(ctx, template, builds)

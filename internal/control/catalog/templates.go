@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"io/fs"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +13,13 @@ import (
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 	"sandbar/templates"
+)
+
+const (
+	maxNameBytes = 255
+	// So many templates of a page, and releases of each, have their details read at a time.
+	parallelTemplates = 16
+	parallelReleases  = 8
 )
 
 type reference struct {
@@ -48,13 +56,15 @@ func (s *Service) Template(ctx context.Context, org, name string) (*sandbox.Temp
 	return found[0], nil
 }
 
-// Templates lists by name what an organization can use. Its own hide built-in ones.
-func (s *Service) Templates(ctx context.Context, org, after string, limit int) ([]*sandbox.Template, error) {
+// Templates lists by name what an organization can use, of the names that begin with prefix.
+// Its own hide built-in ones.
+func (s *Service) Templates(ctx context.Context, org, prefix string, window store.Window) ([]*sandbox.Template, error) {
+	if _, err := parseReference(prefix + "x"); err != nil || strings.ContainsAny(prefix, ":@") {
+		return nil, sandbox.Invalid("prefix", "must be the start of a name, which is made of A-Z, a-z, 0-9, '.', '_' and '-'")
+	}
 	var all []*sandbox.Template
 	for _, owner := range []string{org, sandbox.BuiltinOrg} {
-		query := store.TemplatesOf(owner)
-		query.After, query.Limit = after, limit
-		found, err := store.Templates.List(ctx, s.store, query)
+		found, err := s.ownTemplates(ctx, owner, prefix, window)
 		if err != nil {
 			return nil, err
 		}
@@ -62,7 +72,22 @@ func (s *Service) Templates(ctx context.Context, org, after string, limit int) (
 	}
 	slices.SortStableFunc(all, func(a, b *sandbox.Template) int { return strings.Compare(a.Name, b.Name) })
 	all = slices.CompactFunc(all, func(a, b *sandbox.Template) bool { return a.Name == b.Name })
-	return all[:min(len(all), cmp.Or(limit, len(all)))], nil
+	return all[:min(len(all), cmp.Or(window.Limit, len(all)))], nil
+}
+
+func (s *Service) ownTemplates(ctx context.Context, owner, prefix string, window store.Window) ([]*sandbox.Template, error) {
+	query := store.TemplatesOf(owner)
+	query.Prefix, query.After, query.Limit = prefix, window.After, window.Limit
+	return store.Templates.List(ctx, s.store, query)
+}
+
+// ShippedTemplates reads those of the built-in templates that hosts publish themselves.
+func (s *Service) ShippedTemplates(ctx context.Context) ([]*sandbox.Template, error) {
+	recipes, err := fs.Glob(templates.Recipes, "*")
+	if err != nil {
+		return nil, err
+	}
+	return store.Templates.FindAll(ctx, s.store, recipes, func(name string) store.Key { return store.TemplateKey(sandbox.BuiltinOrg, name) })
 }
 
 // Releases lists a template's releases, newest first.
@@ -72,18 +97,50 @@ func (s *Service) Releases(ctx context.Context, template *sandbox.Template) ([]*
 	return releases, err
 }
 
-// BootSnapshots lists the booted snapshots that an organization's creates can use.
-func (s *Service) BootSnapshots(ctx context.Context, org string) ([]*sandbox.BootSnapshot, error) {
-	var found [2][]*sandbox.BootSnapshot
+// Contents is a template with its releases, newest first.
+type Contents struct {
+	*sandbox.Template
+	Releases []*sandbox.Release
+	// Booted are those of the releases' boot snapshots that the organization's creates can use.
+	Booted []*sandbox.BootSnapshot
+}
+
+// Contents reads what each of the templates holds, as org sees it.
+func (s *Service) Contents(ctx context.Context, org string, templates ...*sandbox.Template) ([]*Contents, error) {
+	all := make([]*Contents, len(templates))
 	group, ctx := errgroup.WithContext(ctx)
-	for i, owner := range []string{org, sandbox.BuiltinOrg} {
+	group.SetLimit(parallelTemplates)
+	for i, template := range templates {
 		group.Go(func() (err error) {
-			found[i], err = store.BootSnapshots.List(ctx, s.store, store.BootSnapshotsOf(owner))
+			all[i], err = s.contentsOf(ctx, org, template)
 			return err
 		})
 	}
-	err := group.Wait()
-	return slices.Concat(found[:]...), err
+	return all, group.Wait()
+}
+
+func (s *Service) contentsOf(ctx context.Context, org string, template *sandbox.Template) (*Contents, error) {
+	releases, err := s.Releases(ctx, template)
+	if err != nil {
+		return nil, err
+	}
+	var queries []store.Query
+	for _, release := range releases {
+		for _, owner := range slices.Compact([]string{org, template.Org}) {
+			queries = append(queries, store.BootSnapshotsOfImage(owner, release.Image.Digest))
+		}
+	}
+	booted := make([][]*sandbox.BootSnapshot, len(queries))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReleases)
+	for i, query := range queries {
+		group.Go(func() (err error) {
+			booted[i], err = store.BootSnapshots.List(ctx, s.store, query)
+			return err
+		})
+	}
+	err = group.Wait()
+	return &Contents{Template: template, Releases: releases, Booted: slices.Concat(booted...)}, err
 }
 
 // releaseVersion keys the cache of releases: publishing one changes its template.
@@ -160,11 +217,12 @@ func (s *Service) cachedRelease(ctx context.Context, template *sandbox.Template,
 }
 
 func (s *Service) releaseByDigest(ctx context.Context, template *sandbox.Template, prefix string) (*sandbox.Release, error) {
-	releases, err := s.Releases(ctx, template)
+	query := store.ReleasesOf(template.Org, template.Name)
+	query.Prefix = prefix
+	releases, err := store.Releases.List(ctx, s.store, query)
 	if err != nil {
 		return nil, err
 	}
-	releases = slices.DeleteFunc(releases, func(each *sandbox.Release) bool { return !strings.HasPrefix(each.Image.Digest, prefix) })
 	if len(releases) != 1 {
 		return nil, sandbox.Errorf(sandbox.CodeFailedPrecondition, "template %s has %d releases that begin with %s", template.Name, len(releases), prefix)
 	}

@@ -24,7 +24,7 @@ func (s *Service) CreateCredentialReference(ctx context.Context, org, requestID,
 		switch {
 		case err != nil:
 		case old == nil:
-			store.CredentialReferences.Put(tx, &store.CredentialReference{ID: id, Org: org, SecretARN: secretARN, CreatedAt: tx.Now})
+			store.CredentialReferences.Put(tx, &store.CredentialReference{ID: id, Org: org, SecretARN: secretARN, CreatedAt: tx.Now, Linked: true})
 		case old.SecretARN != secretARN:
 			return sandbox.Errorf(sandbox.CodeIdempotencyConflict, "this request_id was already used for another secret")
 		}
@@ -35,7 +35,8 @@ func (s *Service) CreateCredentialReference(ctx context.Context, org, requestID,
 // DeleteCredentialReference removes a reference that no sandbox or template names.
 func (s *Service) DeleteCredentialReference(ctx context.Context, org, id string) error {
 	key := store.CredentialReferenceKey(org, id)
-	if _, err := store.CredentialReferences.Get(ctx, s.store, key, id); err != nil {
+	reference, err := store.CredentialReferences.Get(ctx, s.store, key, id)
+	if err != nil {
 		return err
 	}
 	users, err := store.ListSandboxes(ctx, s.store, store.SandboxesOf(org), store.Window{Limit: 1}, func(each *sandbox.Sandbox) bool {
@@ -48,14 +49,25 @@ func (s *Service) DeleteCredentialReference(ctx context.Context, org, id string)
 	if len(users) > 0 {
 		return sandbox.Errorf(sandbox.CodeFailedPrecondition, "the reference is in use by sandbox %s", users[0].ID)
 	}
-	templates, err := store.Templates.List(ctx, s.store, store.TemplatesOf(org))
+	templates, err := s.someTemplateUsing(ctx, reference)
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(templates, func(each *sandbox.Template) bool { return usesReference(each.Network, id) }); i >= 0 {
-		return sandbox.Errorf(sandbox.CodeFailedPrecondition, "the reference is in use by template %s", templates[i].Name)
+	if len(templates) > 0 {
+		return sandbox.Errorf(sandbox.CodeFailedPrecondition, "the reference is in use by template %s", templates[0].Name)
 	}
 	return store.CredentialReferences.Remove(ctx, s.store, key)
+}
+
+// someTemplateUsing returns one template that names the reference, or none.
+func (s *Service) someTemplateUsing(ctx context.Context, reference *store.CredentialReference) ([]*sandbox.Template, error) {
+	org, one := reference.Org, store.Window{Limit: 1}
+	uses := func(each *sandbox.Template) bool { return usesReference(each.Network, reference.ID) }
+	if !reference.Linked {
+		return store.Templates.ListWindow(ctx, s.store, store.TemplatesOf(org), one, uses)
+	}
+	keyOf := func(name string) store.Key { return store.TemplateKey(org, name) }
+	return store.Templates.ListLinked(ctx, s.store, store.TemplatesWithCredentials(org), keyOf, one, uses)
 }
 
 func (s *Service) locateSecret(ctx context.Context, org, id string) (arn string, err error) {
