@@ -109,11 +109,11 @@ func TestLargestForkFitsATransaction(t *testing.T) {
 	w := newWorld(t)
 	w.addHost(1)
 	parent, fork := w.running(), control.ForkSpec{Count: sandbox.MaxForks}
-	w.limit(sandbox.Amounts{sandbox.QuotaSandboxes: 20})
-	w.over("sandboxes 20 1 20")(w.Fork(w.ctx, w.request(), parent, fork))
-	w.limit(amounts(21, 21, 21*512))
+	w.limit(sandbox.Amounts{sandbox.QuotaSandboxes: 100})
+	w.over("sandboxes 100 1 100")(w.Fork(w.ctx, w.request(), parent, fork))
+	w.limit(amounts(101, 101, 101*512))
 	must(w.Fork(w.ctx, w.keyed("fork", "f"), parent, fork))(t)
-	w.holds(amounts(21, 21, 21*512))
+	w.holds(amounts(101, 101, 101*512))
 	for _, call := range w.faults.Calls(transactions) {
 		var request struct{ TransactItems []json.RawMessage }
 		if w.check(json.Unmarshal([]byte(call.Body), &request)); len(request.TransactItems) > 100 {
