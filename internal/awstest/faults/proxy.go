@@ -52,6 +52,7 @@ type Proxy struct {
 	transport *http.Transport
 	dynamoDB  sync.Mutex
 	history   history
+	buffers   copyBuffers
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -204,9 +205,10 @@ func (x *exchange) forward(ctx context.Context, w http.ResponseWriter) {
 	// The upstream may answer before the proxy has seen the end of the request's body.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy := httputil.ReverseProxy{
-		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(upstream) },
-		Transport: x.proxy.transport,
-		ErrorLog:  log.New(io.Discard, "", 0),
+		Rewrite:    func(r *httputil.ProxyRequest) { r.SetURL(upstream) },
+		Transport:  x.proxy.transport,
+		BufferPool: &x.proxy.buffers,
+		ErrorLog:   log.New(io.Discard, "", 0),
 	}
 	proxy.ServeHTTP(w, x.request.WithContext(ctx))
 }
