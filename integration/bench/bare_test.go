@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -142,6 +143,23 @@ func (m *bareVM) Snapshot(ctx context.Context) (bench.Snapshot, error) {
 	taken := *m.from
 	taken.image, taken.disk, taken.close = capture.Image, filepath.Join(dir, "writable"), func() error { return os.RemoveAll(dir) }
 	return &taken, errors.Join(sparse.Clone(taken.disk, m.spec.Disk), m.vm.Resume(ctx))
+}
+
+func (m *bareVM) SnapshotPause(ctx context.Context) (time.Duration, error) {
+	dir, err := os.MkdirTemp(m.dir, "snapshot-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	began := time.Now()
+	if err := m.vm.Pause(ctx); err != nil {
+		return 0, err
+	}
+	if _, err := m.vm.Snapshot(ctx, dir); err != nil {
+		return 0, err
+	}
+	err = m.vm.Resume(ctx)
+	return time.Since(began), err
 }
 
 func (m *bareVM) Close() (err error) {

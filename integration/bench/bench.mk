@@ -3,6 +3,7 @@
 #   make bench
 #   make bench-vms BENCHFLAGS='-rows create=50,command'
 #   make bench-kvm
+#   make bench-kvm BENCHFLAGS='-hosts 1 -rows wake-memory=2,pause=2'
 #   make bench-records
 #   make bench-flushes bench-flushes-kvm
 #
@@ -22,8 +23,8 @@ bench-vms: bench-build
 	SANDBAR_ROOT_REASON="$(VM_REASON)" $(call BENCH,$(AS_ROOT),Rows)
 
 # Small enough for KVM inside an emulated machine. With hardware virtualization, pass BENCHFLAGS= for the whole.
-bench-kvm: BENCHFLAGS ?= -hosts 1 -transfer-mib 4 -crowd 6 \
-	-rows suspend=2,create=5,command=20,command-e2b=20,create-warm=3,wake=3,idle,fork=1,output=3,upload=3,download=3,wake-cold=1,burst=1
+bench-kvm: BENCHFLAGS ?= -hosts 1 -transfer-mib 4 -crowd 6 -used-mib 100 -less-used-mib 10 -scattered-mib 16 \
+	-rows suspend=2,create=5,command=20,command-e2b=20,create-warm=3,wake=3,idle,fork=1,output=3,upload=3,download=3,wake-cold=1,burst=1,wake-memory=2,pause=2
 bench-kvm: bench-build kvm-setup
 	$(call BENCH,$(KVM_RUNNER),Rows)
 

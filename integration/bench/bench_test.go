@@ -21,6 +21,7 @@ var (
 
 func TestMain(m *testing.M) {
 	options.Bind(flag.CommandLine)
+	options.BindLab(flag.CommandLine)
 	harness.Main(m)
 }
 

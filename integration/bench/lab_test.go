@@ -43,6 +43,7 @@ type lab struct {
 	dir    string
 	// starts lets as many VMs start at once as is fastest.
 	starts chan struct{}
+	first  *oneHost
 }
 
 func newLab(t testing.TB, stack *harness.Stack) *lab {
@@ -82,11 +83,19 @@ func (l *lab) find(id string) (hostedVM, error) {
 	paths, err := filepath.Glob(filepath.Join(l.stack.Dir, "hosts", "*", "vms", "*", "state.json"))
 	for _, path := range paths {
 		var vm hostedVM
-		if encoded, _ := os.ReadFile(path); json.Unmarshal(encoded, &vm) == nil && vm.Sandbox == id {
+		if readJSON(path, &vm) == nil && vm.Sandbox == id {
 			return vm, nil
 		}
 	}
 	return hostedVM{}, errors.Join(fmt.Errorf("no host has a VM of %s", id), err)
+}
+
+func readJSON(path string, into any) error {
+	encoded, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(encoded, into)
 }
 
 func (l *lab) Agent(id string) (bench.Guest, error) {
@@ -133,21 +142,40 @@ func (l *lab) hostCalls(action string, from, to time.Time) []faults.Call {
 const downloadsAtOnce = 16
 
 func (l *lab) DownloadAgain(from, to time.Time) (func(context.Context) error, error) {
-	calls := slices.DeleteFunc(l.hostCalls("GetObject", from, to), func(call faults.Call) bool { return call.ResponseBytes == 0 })
-	if len(calls) == 0 {
+	var reads []objectRead
+	for _, call := range l.hostCalls("GetObject", from, to) {
+		if _, key, _ := strings.Cut(call.Resource, "/"); call.ResponseBytes > 0 {
+			reads = append(reads, objectRead{key, call.ResponseBytes})
+		}
+	}
+	if len(reads) == 0 {
 		return nil, errors.New("the host downloaded nothing, so it was not cold")
 	}
-	// The hosts' way to S3 leads through the fault proxy too.
-	bucket := s3.NewFromConfig(emulator.Config(l.stack.Faults.URL, "bare"), func(o *s3.Options) {
+	return l.downloader(reads), nil
+}
+
+// bucket leads through the fault proxy, as the hosts' way to S3 does.
+func (l *lab) bucket() *s3.Client {
+	return s3.NewFromConfig(emulator.Config(l.stack.Faults.URL, "bare"), func(o *s3.Options) {
 		o.UsePathStyle, o.HTTPClient = true, keptAlive
 	})
+}
+
+// objectRead is the start of an object in the stack's bucket.
+type objectRead struct {
+	key  string
+	size int64
+}
+
+// downloader returns a function that makes the reads, and drops what they return.
+func (l *lab) downloader(reads []objectRead) func(context.Context) error {
+	bucket := l.bucket()
 	return func(ctx context.Context) error {
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(downloadsAtOnce)
-		for _, call := range calls {
+		for _, read := range reads {
 			group.Go(func() error {
-				name, key, _ := strings.Cut(call.Resource, "/")
-				object, err := bucket.GetObject(ctx, &s3.GetObjectInput{Bucket: &name, Key: &key, Range: new(fmt.Sprint("bytes=0-", call.ResponseBytes-1))})
+				object, err := bucket.GetObject(ctx, &s3.GetObjectInput{Bucket: &l.stack.Name, Key: &read.key, Range: new(fmt.Sprint("bytes=0-", read.size-1))})
 				if err != nil {
 					return err
 				}
@@ -157,7 +185,7 @@ func (l *lab) DownloadAgain(from, to time.Time) (func(context.Context) error, er
 			})
 		}
 		return group.Wait()
-	}, nil
+	}
 }
 
 var keptAlive = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: downloadsAtOnce}}

@@ -27,6 +27,8 @@ type VM interface {
 	Guest
 	// Snapshot captures the VM to local files and lets it run on.
 	Snapshot(ctx context.Context) (Snapshot, error)
+	// SnapshotPause has the VMM take a snapshot, drops that, and returns how long the guest stood still.
+	SnapshotPause(ctx context.Context) (time.Duration, error)
 }
 
 // Snapshot is a VM's files on this machine.
@@ -51,6 +53,8 @@ type Lab interface {
 	DelayAWS() (undo func())
 	// WatchMemory returns a function that says what the sandboxes made since cost.
 	WatchMemory(ctx context.Context, warmUp func() error) (func(ids []string) (Memory, error), error)
+	// OneHost keeps new sandboxes off every host but one, until that is closed.
+	OneHost() (Host, error)
 }
 
 // Memory is what one idle sandbox costs, in MiB.
@@ -100,6 +104,8 @@ type bench struct {
 	service *service
 	undo    []func() error
 	outcome outcome
+	// conclude, if a row sets it, adds to the report what is known only after the last trial.
+	conclude func() string
 }
 
 // trial does a row's work once, and returns how long the part that counts took:
@@ -138,6 +144,9 @@ func (b *bench) measure(ctx context.Context, row row) (outcome, error) {
 			}
 		}
 		turns[0], turns[1] = turns[1], turns[0]
+	}
+	if b.conclude != nil {
+		b.outcome.note += b.conclude()
 	}
 	if len(ours.used) > 0 {
 		b.outcome.note += fmt.Sprintf("\n  CPU ms: %s\n  baseline: %s", ours.describe(row.samples), baseline.describe(row.samples))

@@ -18,6 +18,11 @@ type Options struct {
 	TransferMiB int
 	ChangedMB   int
 	Crowd       int
+
+	// The rest size the rows that need a Lab.
+	ImageMiB, FileMiB    int
+	UsedMiB, LessUsedMiB int
+	ScatteredMiB         int
 }
 
 // Bind adds the options to flags, with their defaults.
@@ -28,6 +33,15 @@ func (o *Options) Bind(flags *flag.FlagSet) {
 	flags.IntVar(&o.TransferMiB, "transfer-mib", 32, "the size of the output and of the file")
 	flags.IntVar(&o.ChangedMB, "changed-mb", 50, "the memory that a guest changes before it is saved")
 	flags.IntVar(&o.Crowd, "crowd", 20, "the sandboxes in a burst, and those that idle")
+}
+
+// BindLab adds the options of the rows that need a Lab.
+func (o *Options) BindLab(flags *flag.FlagSet) {
+	flags.IntVar(&o.ImageMiB, "image-mib", 4096, "the random data in the large image")
+	flags.IntVar(&o.FileMiB, "file-mib", 1024, "the file of that image that a guest reads")
+	flags.IntVar(&o.UsedMiB, "used-mib", 1024, "the used memory of the guest that wakes on a cold host")
+	flags.IntVar(&o.LessUsedMiB, "less-used-mib", 100, "that of the guest that it is compared with")
+	flags.IntVar(&o.ScatteredMiB, "scattered-mib", 150, "the scattered pages that change before a checkpoint")
 }
 
 // maxMiB fits /dev/shm of the smallest guest.
@@ -41,6 +55,12 @@ func (cfg Config) choose() ([]row, error) {
 		return nil, fmt.Errorf("transfer-mib and changed-mb must be from 1 to %d", maxMiB)
 	case cfg.Crowd < 1:
 		return nil, errors.New("crowd must be at least 1")
+	case cfg.Lab != nil && min(cfg.FileMiB, cfg.LessUsedMiB, cfg.ScatteredMiB) < 1:
+		return nil, errors.New("file-mib, less-used-mib and scattered-mib must be at least 1")
+	case cfg.FileMiB > cfg.ImageMiB:
+		return nil, fmt.Errorf("file-mib is %d, which is more than image-mib, %d", cfg.FileMiB, cfg.ImageMiB)
+	case cfg.LessUsedMiB > cfg.UsedMiB:
+		return nil, fmt.Errorf("less-used-mib is %d, which is more than used-mib, %d", cfg.LessUsedMiB, cfg.UsedMiB)
 	}
 	all := allRows()
 	for i := range all {

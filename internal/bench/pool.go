@@ -24,6 +24,9 @@ const (
 type pool struct {
 	admin        *client.Client
 	id, template string
+	// org is empty for a built-in template.
+	org       string
+	memoryMiB int
 	// ours is false for a pool that the deployment had, which is left as it is.
 	ours bool
 }
@@ -34,7 +37,7 @@ func (b *bench) keepPool(ctx context.Context) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pool{admin: b.Admin, template: b.Template}
+	p := &pool{admin: b.Admin, template: b.Template, memoryMiB: smallMiB}
 	for _, each := range pools {
 		if each.Template != b.Template || each.VCPU != vcpus || each.MemoryMiB != smallMiB {
 			continue
@@ -55,7 +58,7 @@ func (b *bench) keepPool(ctx context.Context) (*pool, error) {
 func (p *pool) put(enabled bool) error {
 	var made wire.WarmPool
 	err := p.admin.Do(context.Background(), http.MethodPut, poolsPath, wire.PoolSettings{
-		PoolSubject: wire.PoolSubject{Template: p.template, VCPU: vcpus, MemoryMiB: smallMiB},
+		PoolSubject: wire.PoolSubject{OrgID: p.org, Template: p.template, VCPU: vcpus, MemoryMiB: p.memoryMiB},
 		Target:      poolSize, RefillPerTick: 1, MaxWarming: 1, Enabled: &enabled,
 	}, &made)
 	p.id = cmp.Or(p.id, made.ID)

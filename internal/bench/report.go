@@ -48,10 +48,15 @@ type outcome struct {
 	ours, baseline []time.Duration
 	// bytes is what each sample moved, in a row about throughput.
 	bytes int64
-	note  string
+	// untimed leaves the times out, in a row whose note has its figures.
+	untimed bool
+	note    string
 }
 
 func (o outcome) result(r row) Result {
+	if o.untimed {
+		o.ours, o.baseline = nil, nil
+	}
 	result := Result{
 		Row: r.name, Samples: len(o.ours), Unit: "ms", Target: r.against,
 		P50: o.figure(o.ours, 0.5), P95: o.figure(o.ours, 0.95), BaselineP50: o.figure(o.baseline, 0.5), BaselineP95: o.figure(o.baseline, 0.95),

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -39,6 +40,24 @@ func allRows() []row {
 		if plain.target != 0 {
 			rows = append(rows, delayed(plain))
 		}
+	}
+	return append(rows, onDemandRows()...)
+}
+
+// onDemandRows run with S3 limited, so they have no second form with delays. They
+// come last, because they restart a host and fill the machine's page cache.
+func onDemandRows() []row {
+	rows := []row{
+		{name: "image-cold", samples: 9, target: 1.25, against: "the template without the random data", prepare: (*bench).imageCold},
+		{name: "image-cached", samples: 9, target: 2, against: "a host that has it all", needsAdmin: true, prepare: (*bench).imageCached},
+		{name: "image-bytes", samples: 3, against: fmt.Sprintf("<= %d MiB from S3", maxStartMiB), prepare: (*bench).imageBytes},
+		{name: "read-cold", samples: 3, target: 0.8, against: "a plain download", needsAdmin: true, prepare: (*bench).readCold},
+		{name: "read-cached", samples: 5, target: 0.9, against: "a plain file", needsAdmin: true, prepare: (*bench).readCached},
+		{name: "wake-memory", samples: 5, target: 1.5, against: "less used memory (on Firecracker)", prepare: (*bench).wakeMemory},
+		{name: "pause", samples: 5, warmUps: 1, target: 1.2, against: "a bare snapshot (on Firecracker)", prepare: (*bench).pause},
+	}
+	for i := range rows {
+		rows[i].needsLab = true
 	}
 	return rows
 }

@@ -128,16 +128,24 @@ func (b *bench) fork(ctx context.Context) (contest, error) {
 	return sides, err
 }
 
+// bareLike restores a VM from the same snapshot as box. It lasts as long as the row.
+func (b *bench) bareLike(ctx context.Context, box *sandbox) (VM, error) {
+	origin, err := b.origin(ctx, box)
+	if err != nil {
+		return nil, err
+	}
+	bare, err := origin.Restore(ctx)
+	if err == nil {
+		b.afterRow(bare.Close)
+	}
+	return bare, err
+}
+
 func (b *bench) forkBare(ctx context.Context, like *sandbox) (trial, error) {
-	origin, err := b.origin(ctx, like)
+	parent, err := b.bareLike(ctx, like)
 	if err != nil {
 		return nil, err
 	}
-	parent, err := origin.Restore(ctx)
-	if err != nil {
-		return nil, err
-	}
-	b.afterRow(parent.Close)
 	return func(ctx context.Context) ([]time.Duration, error) {
 		if err := b.change(ctx, parent); err != nil {
 			return nil, err

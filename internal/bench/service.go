@@ -45,6 +45,15 @@ func (s *service) create(ctx context.Context, memoryMiB int) (*sandbox, error) {
 	return s.await(ctx, accepted)
 }
 
+// use gives work a new sandbox, and then deletes that.
+func (s *service) use(ctx context.Context, memoryMiB int, work func(*sandbox) error) error {
+	box, err := s.create(ctx, memoryMiB)
+	if err != nil {
+		return err
+	}
+	return errors.Join(work(box), box.Close())
+}
+
 func (s *service) await(ctx context.Context, accepted wire.AcceptedOperation) (*sandbox, error) {
 	box := &sandbox{s, accepted.SandboxID}
 	if _, err := s.Wait(ctx, accepted); err != nil {
