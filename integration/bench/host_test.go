@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -24,6 +25,8 @@ import (
 	"sandbar/integration/harness"
 	"sandbar/internal/awstest/faults"
 	"sandbar/internal/bench"
+	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/cache"
 )
 
 const (
@@ -66,16 +69,20 @@ func (h *oneHost) tellOthers(action string) error {
 
 // Restart moves the cache only as a whole, and only while no hostd runs, so it
 // needs to know nothing of what is in it.
-func (h *oneHost) Restart(cache bench.Cache) error {
+func (h *oneHost) Restart(want bench.Cache) error {
+	next, err := h.prepareCache(want)
+	if err != nil {
+		return err
+	}
 	// A hostd that ends with no VM also ends its block server, so the kernel drops those pages too.
 	harness.Eventually(h.t, "the host has no VM", func() bool { return len(h.host.VMDirs()) == 0 })
 	ended := h.host.PID(h.t)
-	if err := h.withoutHostd(ended, func() error { return h.swapCache(cache) }); err != nil {
+	if err := h.withoutHostd(ended, func() error { return h.swapCache(next) }); err != nil {
 		return err
 	}
 	harness.Eventually(h.t, "hostd is restarted", func() bool { return h.host.PID(h.t) != ended })
 	h.stack.AwaitReady(h.t)
-	err := syncFileSystem(h.host.Dir)
+	err = syncFileSystem(h.host.Dir)
 	time.Sleep(settleTime)
 	return err
 }
@@ -108,18 +115,53 @@ func (h *oneHost) withoutHostd(pid int, work func() error) (err error) {
 	return work()
 }
 
-func (h *oneHost) swapCache(cache bench.Cache) (err error) {
-	inUse, aside := filepath.Join(h.host.Dir, "cache"), filepath.Join(h.host.Dir, "kept-cache")
+// prepareCache returns a directory beside the host's cache that can take its place.
+func (h *oneHost) prepareCache(want bench.Cache) (string, error) {
+	dir := filepath.Join(h.host.Dir, "next-cache")
+	if want == bench.KeptCache {
+		dir = h.keptDir()
+	}
+	if want == bench.LayersCache {
+		return dir, h.cacheLayers(h.t.Context(), dir)
+	}
+	return dir, os.MkdirAll(dir, 0o700)
+}
+
+func (h *oneHost) keptDir() string { return filepath.Join(h.host.Dir, "kept-cache") }
+
+func (h *oneHost) cacheLayers(ctx context.Context, dir string) error {
+	release, err := h.measuredRelease(ctx)
+	if err != nil {
+		return err
+	}
+	files, err := cache.Open(dir, snapshot.New(h.stack.AWS(), h.stack.Name), math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	for _, ref := range release.Image.Blobs() {
+		blob, err := files.Blob(ctx, ref)
+		if err != nil {
+			return err
+		}
+		blob.Release()
+	}
+	return nil
+}
+
+// swapCache makes next the host's cache. The kept one is put aside, and any other is removed.
+func (h *oneHost) swapCache(next string) (err error) {
+	inUse := filepath.Join(h.host.Dir, "cache")
 	if h.onKeptCache {
-		err = os.Rename(inUse, aside)
+		// Unlike os.Rename, this replaces the empty directory that prepareCache may have made.
+		err = unix.Rename(inUse, h.keptDir())
 	} else {
 		err = os.RemoveAll(inUse)
 	}
-	if h.onKeptCache = cache == bench.KeptCache; err != nil || !h.onKeptCache {
+	if err != nil {
 		return err
 	}
-	// The first time, nothing has been kept yet.
-	return errors.Join(os.MkdirAll(aside, 0o700), os.Rename(aside, inUse))
+	h.onKeptCache = next == h.keptDir()
+	return os.Rename(next, inUse)
 }
 
 func (h *oneHost) HasPlainLayers(id string) (bool, error) {

@@ -10,7 +10,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/erofs/go-erofs"
@@ -37,14 +36,14 @@ func (h *oneHost) LargeTemplate(ctx context.Context, imageMiB, fileMiB int) (ben
 	if err != nil {
 		return large, err
 	}
+	release, err := h.measuredRelease(ctx)
+	if err != nil {
+		return large, err
+	}
+	image := release.Image
+	image.Owner, image.Layers = large.Org, append(image.Layers, layer)
+	image = image.Seal()
 	err = store.New(h.stack.AWS(), h.stack.Name).Update(ctx, func(tx *store.Tx) error {
-		release, err := builtinRelease(ctx, tx, options.Template)
-		if err != nil {
-			return err
-		}
-		image := release.Image
-		image.Owner, image.Layers = large.Org, append(slices.Clone(image.Layers), layer)
-		image = image.Seal()
 		store.Releases.Put(tx, &sandbox.Release{
 			Template: large.Name, Image: image, KernelVersion: release.KernelVersion,
 			Bytes: release.Bytes + int64(imageMiB)<<20, BuiltAt: time.Now().UTC(),
@@ -60,12 +59,14 @@ func (h *oneHost) LargeTemplate(ctx context.Context, imageMiB, fileMiB int) (ben
 	return large, err
 }
 
-func builtinRelease(ctx context.Context, tx *store.Tx, name string) (*sandbox.Release, error) {
-	template, err := store.Templates.Get(ctx, tx, store.TemplateKey(sandbox.BuiltinOrg, name), name)
+// measuredRelease is that of the built-in template that the rows use.
+func (l *lab) measuredRelease(ctx context.Context) (*sandbox.Release, error) {
+	table, name := store.New(l.stack.AWS(), l.stack.Name), options.Template
+	template, err := store.Templates.Get(ctx, table, store.TemplateKey(sandbox.BuiltinOrg, name), name)
 	if err != nil {
 		return nil, err
 	}
-	return store.Releases.Get(ctx, tx, store.ReleaseKey(sandbox.BuiltinOrg, name, template.Tags[sandbox.DefaultTag]), name)
+	return store.Releases.Get(ctx, table, store.ReleaseKey(sandbox.BuiltinOrg, name, template.Tags[sandbox.DefaultTag]), name)
 }
 
 func randomFile(number int) string { return fmt.Sprint("/random/", number) }

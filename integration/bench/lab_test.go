@@ -125,14 +125,6 @@ func (l *lab) Origin(ctx context.Context, id string) (bench.Snapshot, error) {
 	}, nil
 }
 
-func (l *lab) ForgetSnapshots() error {
-	entries, err := filepath.Glob(filepath.Join(l.stack.Dir, "hosts", "*", "cache", "*", "*+"+string(snapshot.KindManifest)+"+*"))
-	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(entry))
-	}
-	return err
-}
-
 func (l *lab) hostCalls(action string, from, to time.Time) []faults.Call {
 	return slices.DeleteFunc(l.stack.Faults.Calls(faults.Match{Service: faults.S3, Action: action, Component: "hostd-*"}),
 		func(call faults.Call) bool { return call.Start.Before(from) || call.Start.After(to) })

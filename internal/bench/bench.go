@@ -43,8 +43,6 @@ type Lab interface {
 	Agent(id string) (Guest, error)
 	// Origin returns the snapshot that a running sandbox's VM was restored from.
 	Origin(ctx context.Context, id string) (Snapshot, error)
-	// ForgetSnapshots leaves the hosts their templates' layers, and no snapshot.
-	ForgetSnapshots() error
 	// DownloadAgain reads from S3 what the hosts read between two times, and drops it.
 	DownloadAgain(from, to time.Time) (func(context.Context) error, error)
 	// SnapshotsSaved counts those that reached S3 after a time.

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Host is the one host that takes sandboxes during a row about loading on demand.
+// Host is the one host that takes sandboxes during a row that changes its cache.
 type Host interface {
 	// Restart replaces hostd with one that starts on that cache, and returns once
 	// it is ready. The host must be running no sandbox.
@@ -35,6 +35,8 @@ type Cache int
 const (
 	// EmptyCache holds nothing.
 	EmptyCache Cache = iota
+	// LayersCache holds the template's kernel and layers, and no snapshot.
+	LayersCache
 	// KeptCache holds what it held when the host last ran on it.
 	KeptCache
 )

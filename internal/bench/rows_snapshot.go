@@ -73,14 +73,19 @@ func (b *bench) wake(ctx context.Context) (contest, error) {
 }
 
 func (b *bench) wakeCold(ctx context.Context) (contest, error) {
+	host, err := b.oneHost()
+	if err != nil {
+		return contest{}, err
+	}
 	box, bare, err := b.sleeper(ctx)
 	var download func(context.Context) error
 	return contest{
 		ours: func(ctx context.Context) ([]time.Duration, error) {
 			var forgotten time.Time
 			took, err := waking(box, func() error {
+				err := host.Restart(LayersCache)
 				forgotten = time.Now()
-				return b.Lab.ForgetSnapshots()
+				return err
 			})(ctx)
 			if err == nil {
 				download, err = b.Lab.DownloadAgain(forgotten, time.Now())
