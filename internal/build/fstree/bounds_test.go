@@ -1,12 +1,18 @@
 package fstree
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"testing"
+
+	"github.com/ulikunitz/xz"
 
 	"sandbar/internal/sandbox"
 )
@@ -51,5 +57,32 @@ func TestSavedLayerHoldsDir(t *testing.T) {
 		if held, hides := tree.HoldsDir("/a/b/"); [2]bool{held, hides} != want {
 			t.Errorf("with %s: held %v, hides %v", entry, held, hides)
 		}
+	}
+}
+
+func TestXZTakesOneDictionary(t *testing.T) {
+	const dictionary = 1 << 20
+	var packed bytes.Buffer
+	w, err := xz.WriterConfig{DictCap: dictionary, BlockSize: 32}.NewWriter(&packed)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := w.Write(archive(t, "a")); errors.Join(err, w.Close()) != nil {
+		t.Fatal(err)
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	tree, err := readTar(t, DefaultLimits, packed.Bytes())
+	runtime.ReadMemStats(&after)
+	if taken := after.TotalAlloc - before.TotalAlloc; err != nil || tree.Lookup("a") == nil || taken > 4*dictionary {
+		t.Errorf("a stream of small blocks took %d bytes (%v)", taken, err)
+	}
+
+	// The first block's header follows the stream's. Its fifth byte is the dictionary's size, and its last four a checksum.
+	header := packed.Bytes()[12:24]
+	header[4] = 32 // 256 MiB
+	le.PutUint32(header[8:], crc32.ChecksumIEEE(header[:8]))
+	if _, err := readTar(t, DefaultLimits, packed.Bytes()); sandbox.CodeOf(err) != sandbox.CodeInvalid || !strings.Contains(err.Error(), "dictionary") {
+		t.Errorf("a dictionary over the limit gives %v", err)
 	}
 }

@@ -9,27 +9,14 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
+	"github.com/mikelolasagasti/xz"
 )
 
 // maxWindow bounds the memory that a stream can make its decoder take.
 const maxWindow = 128 << 20
 
-// maxXZBytes bounds an xz stream, because its decoder keeps a record of every block, however small.
-const maxXZBytes = 512 << 20
-
 // maxProbeBytes is far more than the start of an archive takes in any compression.
 const maxProbeBytes = 8 << 20
-
-// xzInput refuses to pass on more than maxXZBytes.
-type xzInput struct{ rest io.LimitedReader }
-
-func (x *xzInput) Read(p []byte) (int, error) {
-	if x.rest.N <= 0 {
-		return 0, refuse("an xz archive may have %d MiB; compress a larger one with zstd or gzip", maxXZBytes>>20)
-	}
-	return x.rest.Read(p)
-}
 
 // decompress knows gzip, zstd, xz and bzip2 by their first bytes, and passes anything else on.
 func decompress(from io.Reader) (io.ReadCloser, error) {
@@ -49,7 +36,9 @@ func decompress(from io.Reader) (io.ReadCloser, error) {
 		}
 		return decoder.IOReadCloser(), nil
 	case bytes.HasPrefix(first, []byte("\xfd7zXZ\x00")):
-		decoder, err := xz.ReaderConfig{DictCap: maxWindow}.NewReader(&xzInput{io.LimitedReader{R: buffered, N: maxXZBytes + 1}})
+		// This decoder has one dictionary for the whole stream. ulikunitz/xz makes one for
+		// each block and keeps a record of each, so tiny blocks would fill the host's memory.
+		decoder, err := xz.NewReader(buffered, maxWindow)
 		return io.NopCloser(decoder), err
 	case string(magic[:3]) == "BZh" && string(magic[4:]) == "1AY&SY":
 		return io.NopCloser(bzip2.NewReader(buffered)), nil

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ulikunitz/xz"
+
 	"sandbar/internal/sandbox"
 )
 
@@ -15,6 +17,12 @@ func FuzzReadLayer(f *testing.F) {
 	f.Add(archive(f, "a/", "a/x", "y=>a/x", "link->/anywhere"))
 	f.Add(archive(f, "a/.wh..wh..opq", "b/.wh.gone", "link->b", "link/x"))
 	f.Add(archive(f, "a", "a/b", "../c"))
+	var packed bytes.Buffer
+	if w, err := (xz.WriterConfig{DictCap: 4096}).NewWriter(&packed); err == nil {
+		_, _ = w.Write(archive(f, "a/", "a/x"))
+		_ = w.Close()
+	}
+	f.Add(packed.Bytes())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		tree, err := readTar(t, Limits{Bytes: 1 << 20, Entries: 100, NameBytes: 1 << 16}, data)
 		if err != nil {

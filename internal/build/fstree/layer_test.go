@@ -132,10 +132,3 @@ func TestEntriesBelowALinkAreChargedTheirWholePath(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func TestAnXZStreamIsRefusedAtItsLimit(t *testing.T) {
-	got, err := io.ReadAll(&xzInput{io.LimitedReader{R: strings.NewReader("longer"), N: 4}})
-	if string(got) != "long" || err == nil || !strings.Contains(err.Error(), "an xz archive may have") {
-		t.Errorf("read %q, %v", got, err)
-	}
-}
