@@ -115,19 +115,24 @@ func (n *Node) copyTo(w io.Writer) error {
 	return err
 }
 
-// ReadEROFS reads what WriteEROFS wrote. The tree's content stays in image.
+// ReadEROFS reads what WriteEROFS wrote, or a built-in template's layer. The tree's content stays in image.
 func ReadEROFS(image io.ReaderAt) (*Node, error) {
-	files, err := erofs.Open(image)
+	compressed, err := openLZ4Image(image)
+	if err != nil {
+		return nil, fmt.Errorf("read the EROFS image: %w", err)
+	}
+	files, err := erofs.Open(compressed)
 	if err != nil {
 		return nil, fmt.Errorf("open the EROFS image: %w", err)
 	}
 	root := NewDir()
-	return root, imageReader{files, map[int64]*Node{}}.readContent(".", root)
+	return root, imageReader{files, compressed, map[int64]*Node{}}.readContent(".", root)
 }
 
 type imageReader struct {
-	files  fs.FS
-	inodes map[int64]*Node
+	files      fs.FS
+	compressed *lz4Image
+	inodes     map[int64]*Node
 }
 
 func (r imageReader) readContent(dir string, parent *Node) error {
@@ -154,7 +159,7 @@ func statEROFS(files fs.FS, name string) (*Node, *erofs.Stat, error) {
 		mode: stat.Mode, uid: int(stat.UID), gid: int(stat.GID), modified: info.ModTime(),
 		xattrs: maps.Clone(stat.Xattrs), opaque: stat.Xattrs[opaqueXattr] == "y",
 	}
-	delete(node.xattrs, opaqueXattr)
+	maps.DeleteFunc(node.xattrs, func(name, _ string) bool { return !keptXattr(name) })
 	return node, stat, nil
 }
 
@@ -170,6 +175,9 @@ func (r imageReader) read(name string) (*Node, error) {
 	switch node.mode.Type() {
 	case 0:
 		node.size, node.open = stat.Size, func() (io.Reader, error) { return r.files.Open(name) }
+		if stat.InodeLayout == compactLayout {
+			node.open = func() (io.Reader, error) { return r.compressed.open(stat.Ino, node.size) }
+		}
 	case fs.ModeSymlink:
 		node.target, err = fs.ReadLink(r.files, name)
 	case fs.ModeDir:
