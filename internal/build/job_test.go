@@ -2,12 +2,18 @@ package build
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"sandbar/internal/build/fstree"
 	"sandbar/internal/sandbox"
@@ -54,5 +60,21 @@ func TestSecretsAreMasked(t *testing.T) {
 		if want := "a * b|{|  *|}|" + padding + "*|tok-12 *"; got != want {
 			t.Errorf("in pieces of %d: %q", size, strings.ReplaceAll(got, padding, "..."))
 		}
+	}
+}
+
+func TestDownloadSaysHowFarItIs(t *testing.T) {
+	j := jobOf(t, sandbox.Recipe{}, sandbox.Image{})
+	file, err := os.Create(filepath.Join(j.dir, "layer"))
+	if err := errors.Join(err, file.Truncate(3<<19)); err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	ticks := make(chan time.Time)
+	stop := j.logProgress(v1.Descriptor{Size: 4 << 20}, file, ticks)
+	ticks <- time.Time{}
+	stop()
+	if lines := j.log.takePage(); len(lines) != 1 || !strings.HasSuffix(lines[0].Message, ": 1.5 of 4.0 MiB") {
+		t.Errorf("the log has %+v", lines)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
@@ -18,7 +20,11 @@ import (
 	"sandbar/internal/store"
 )
 
-const parallelPulls = 3
+const (
+	parallelPulls = 3
+	// progressInterval is how often the log says how far a download is.
+	progressInterval = 5 * time.Second
+)
 
 // sourceImage is an OCI image, wherever it comes from.
 type sourceImage struct {
@@ -127,6 +133,7 @@ func (j *job) load(ctx context.Context, name string) (*stage, error) {
 func (j *job) adopt(ctx context.Context, group *errgroup.Group, source sourceImage) (*stage, error) {
 	j.log.infof("it is %s, with %d layers", source.digest, len(source.layers))
 	var layers []*imageLayer
+	var ready atomic.Int64
 	group.SetLimit(parallelPulls)
 	for _, members := range groupLayers(source.layers) {
 		layer := &imageLayer{members: members, below: layers, converted: make(chan struct{})}
@@ -134,6 +141,7 @@ func (j *job) adopt(ctx context.Context, group *errgroup.Group, source sourceIma
 		group.Go(func() (err error) {
 			if layer.saved, err = j.convert(ctx, source, layer); err == nil {
 				close(layer.converted)
+				j.log.infof("%d of %d layers ready", ready.Add(int64(len(members))), len(source.layers))
 			}
 			return err
 		})
@@ -174,9 +182,30 @@ func (j *job) download(ctx context.Context, source *registry.Image, layer v1.Des
 	}
 	defer os.Remove(file.Name())
 	defer file.Close()
-	if err := source.Download(ctx, layer, file); err != nil {
+	stop := j.logProgress(layer, file, time.Tick(progressInterval))
+	err = source.Download(ctx, layer, file)
+	if stop(); err != nil {
 		return nil, err
 	}
 	tree, err := spool.ReadLayer(ctx, file)
 	return tree, explain(err, "the layer %s", layer.Digest)
+}
+
+// logProgress says at each tick how much of a layer is in file, until stop.
+func (j *job) logProgress(layer v1.Descriptor, file *os.File, ticks <-chan time.Time) (stop func()) {
+	done := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-ticks:
+			}
+			if info, err := file.Stat(); err == nil {
+				j.log.infof("layer %.19s: %.1f of %.1f MiB", layer.Digest, float64(info.Size())/(1<<20), float64(layer.Size)/(1<<20))
+			}
+		}
+	}()
+	// The send waits for the goroutine, so no line comes after it.
+	return func() { done <- struct{}{} }
 }
