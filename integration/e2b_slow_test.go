@@ -10,7 +10,7 @@ func TestE2BEnvironments(t *testing.T) {
 	dir := debianContext(t, stack, "systemd")
 	writeTree(t, dir, map[string]string{"Dockerfile": `FROM base
 USER root
-COPY packages/usr /usr
+COPY unpacked/usr /usr
 RUN ldconfig && mkdir -p /opt/kit/bin && ln -s /bin/echo /opt/kit/bin/say
 ENV PATH=/opt/kit/bin:$PATH
 USER user

@@ -64,6 +64,17 @@ func TestDaemonsOutliveTheirTerminal(t *testing.T) {
 	awaitNone(t, "sleep")
 }
 
+func TestDaemonsOutliveATerminalThatTimesOut(t *testing.T) {
+	spec := shell("setsid sh -c 'sleep 886 &'; exec sleep 887")
+	spec.PTY, spec.Timeout = &guest.PTYSize{Cols: 80, Rows: 24}, 5*time.Second
+	out := run(t, spec)
+	if readUntil(t, out, ""); out.Exit().Status != guest.StatusTimedOut {
+		t.Errorf("the terminal ended with %+v", out.Exit())
+	}
+	expect(t, "pgrep -ax sleep | cut -d' ' -f3; kill $(pgrep -x sleep)", "886")
+	awaitNone(t, "sleep")
+}
+
 func TestOutOfMemoryEndsOnlyTheOffender(t *testing.T) {
 	bystander := guest.ProcessSpec{ID: "bystander", Argv: []string{"cat"}, Stdin: true}
 	calm := run(t, bystander)
