@@ -32,6 +32,8 @@ func TestSlowDockerfiles(t *testing.T) {
 	w := openWorkshop(t, 1)
 	t.Run("Mounts", w.testMounts)
 	t.Run("Copies", w.testCopies)
+	t.Run("WholeRoots", w.testWholeRoots)
+	t.Run("StageFromBase", w.testStageFromBase)
 	t.Run("Git", w.testGit)
 	t.Run("Egress", w.testFetchesObeyEgress)
 	t.Run("OnBuild", w.testOnBuild)
@@ -117,6 +119,43 @@ COPY --chmod=1777 src/b /sticky`, linked, sha256.Sum256(archive.Bytes())),
 		fail(t, "builder/1", "exit code 4", "broken")
 }
 
+// testWholeRoots has links where every guest has directories for the agent's mounts, as Debian's /lib is.
+func (w *workshop) testWholeRoots(t *testing.T) {
+	root := []tarEntry{
+		tarProgram(t, "usr/bin/busybox", "/bin/busybox"), tarFile("usr/lib/own", ""), tarFile("etc/passwd", "root:x:0:0::/root:/bin/sh\n"),
+		tarSpecial(tar.TypeSymlink, "bin", "usr/bin", 0), tarSpecial(tar.TypeSymlink, "lib", "usr/lib", 0), tarSpecial(tar.TypeSymlink, "var", "tmp", 0),
+	}
+	dir := t.TempDir()
+	writeTree(t, dir, map[string]string{
+		"rootfs.tar": string(packEntries(t, root...)),
+		"over.tar":   string(packEntries(t, tarFile("was-dir", "file"), tarSpecial(tar.TypeDir, "was-file", "", 0o750))),
+	})
+	for template, line := range map[string]string{
+		"copied": "COPY --from=" + w.registry.push(t, "merged", "amd64", v1.Config{}, imageLayer(t, root...)) + " / /",
+		"added":  "ADD rootfs.tar /",
+	} {
+		writeTree(t, dir, map[string]string{"Dockerfile": "FROM scratch\n" + line + `
+RUN ["busybox", "--install", "/bin"]
+RUN modprobe veth && grep -c ^veth /proc/modules >/loaded && mkdir -p /was-dir/a && touch /was-file
+ADD --chmod=700 --exclude=was-dir over.tar /`})
+		templateCLI(t, w.Stack, "build", template, dir)
+		wantOutputs(t, w.Create(t, harness.Object{"template": template}), [][2]string{
+			{"readlink /lib; readlink /var; ls /lib/", "usr/lib tmp modules own"},
+			{"cat /loaded; modprobe veth; grep -c ^veth /proc/modules", "1 1"},
+			{"stat -c %F:%a /was-dir /was-file", "regular file:644 directory:750"},
+		})
+	}
+	// As in Docker, a copy does not replace a directory of the image's.
+	startBuild(t, w.Caller, "bad", fromDockerfile("FROM "+w.plain, "COPY --from=copied / /")).fail(t, "1", "/bin", "is a directory")
+}
+
+// testStageFromBase takes files from a built-in template, whose layer is compressed as no other is.
+func (w *workshop) testStageFromBase(t *testing.T) {
+	startBuild(t, w.Caller, "slim", fromDockerfile("FROM base AS builder", "RUN sha256sum /usr/bin/bash >/tmp/sums",
+		"FROM "+w.plain, "COPY --from=builder /tmp/sums /usr/bin/bash /usr/bin/")).succeed(t)
+	wantOutputs(t, w.Create(t, harness.Object{"template": "slim"}), [][2]string{{"sha256sum -c /usr/bin/sums", "/usr/bin/bash: OK"}})
+}
+
 func (w *workshop) testGit(t *testing.T) {
 	repository, work := testnet.NewRepository(t), t.TempDir()
 	commit := func(text string) string {
@@ -167,16 +206,20 @@ func (w *workshop) testFetchesObeyEgress(t *testing.T) {
 func (w *workshop) testOnBuild(t *testing.T) {
 	image := w.registry.push(t, "onbuild", "amd64", v1.Config{
 		Shell: []string{"/bin/env", "VIA=shell", "/bin/sh", "-c"}, Entrypoint: []string{"/bin/env", "ENTERED=yes"}, Cmd: []string{"false"},
-		OnBuild: []string{"COPY app.txt /", "RUN echo $VIA >/triggered"},
+		WorkingDir: "/in/no/layer",
+		OnBuild:    []string{"COPY app.txt /", "RUN echo $VIA >/triggered", "COPY --from=base /etc/debian_version /from/", "COPY --from=tools /etc/os-release /from/"},
 	}, w.busybox)
 	startBuild(t, w.Caller, "parent", fromImage(image)).succeed(t)
 	dir := t.TempDir()
 	writeTree(t, dir, map[string]string{
-		"app.txt": "app\n", "Dockerfile": "FROM parent\nCMD echo $ENTERED $VIA >/started; exec sleep 9999\nHEALTHCHECK CMD test -s /started",
+		"app.txt": "app\n", "Dockerfile": "FROM base:latest AS tools\nFROM parent\nCMD echo $ENTERED $VIA >/started; exec sleep 9999\nHEALTHCHECK CMD test -s /started",
 	})
 	_, log := templateCLI(t, w.Stack, "build", "child", dir)
 	wantWords(t, log, "[onbuild/2] RUN")
-	wantOutputs(t, w.Create(t, harness.Object{"template": "child"}), [][2]string{{"cat /app.txt /triggered /started", "app shell yes shell"}})
+	wantOutputs(t, w.Create(t, harness.Object{"template": "child"}), [][2]string{
+		{"cat /app.txt /triggered /started", "app shell yes shell"},
+		{"pwd; ls /from", "/in/no/layer debian_version os-release"},
+	})
 }
 
 func (w *workshop) testImageArchives(t *testing.T) {
@@ -191,7 +234,8 @@ func (w *workshop) testImageArchives(t *testing.T) {
 	if err := errors.Join(err, index.AppendImage(image), tarball.WriteToFile(saved, reference, image)); err != nil {
 		t.Fatal(err)
 	}
-	fromFile, _ := templateCLI(t, w.Stack, "build", "loaded", "--image-archive", saved)
+	fromFile, log := templateCLI(t, w.Stack, "build", "loaded", "--image-archive", saved)
+	wantWords(t, log, "2 of 2 layers ready")
 	if fromLayout, _ := templateCLI(t, w.Stack, "build", "loaded", "--image-archive", laidOut); fromLayout != fromFile {
 		t.Errorf("one image gave %s and %s", fromFile, fromLayout)
 	}

@@ -81,7 +81,9 @@ func (p planner) planCopy(ctx context.Context, step sandbox.Step) (c copying, er
 		}
 	}
 	c.IntoDir = len(c.entries) != 1 || c.entries[0].Node.IsDir() || strings.HasSuffix(step.Path, "/") || path.Base(step.Path) == "."
-	if len(c.entries) == 1 && c.entries[0].Node.IsDir() && c.chmod != nil && fromDockerfile(step) {
+	// BuildKit unpacks an archive as tar would: over whatever is there, and with its own modes.
+	c.Replace = slices.ContainsFunc(c.entries, func(entry fstree.Entry) bool { return entry.Unpacked })
+	if len(c.entries) == 1 && c.entries[0].Node.IsDir() && !c.Replace && c.chmod != nil && fromDockerfile(step) {
 		c.DirMode = new(c.chmod(fs.ModeDir | 0o755))
 	}
 	return c, err
@@ -128,7 +130,7 @@ func (p planner) source(ctx context.Context, step sandbox.Step, source string) (
 		}
 		content, err := entry.Node.Open()
 		if err == nil {
-			entries[i].Owned = true
+			entries[i].Owned, entries[i].Unpacked = true, true
 			entries[i].Node, err = p.spool.ReadFiles(ctx, content)
 		}
 		if err != nil {

@@ -5,12 +5,14 @@ import (
 	"context"
 	_ "crypto/sha512" // for --checksum
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -20,6 +22,8 @@ import (
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 )
+
+const maxRedirects = 10
 
 // dialAsStep connects only to where the build's own steps could.
 func (j *job) dialAsStep(ctx context.Context, network, address string) (net.Conn, error) {
@@ -46,18 +50,21 @@ func (j *job) fetch(ctx context.Context, address, checksum string) ([]fstree.Ent
 		return nil, failf("the URL is not valid: %.200v", withoutURL(err))
 	}
 	request.Header.Set("User-Agent", "sandbar")
+	if login := j.downloadLogin(request.URL.Hostname()); login != "" {
+		request.Header.Set("Authorization", login)
+	}
 	// With no compression, a file that a server labels as gzipped stays so.
-	client := http.Client{Transport: &http.Transport{
+	client := http.Client{CheckRedirect: checkRedirect, Transport: &http.Transport{
 		DialContext: j.dialAsStep, DisableCompression: true, DisableKeepAlives: true, MaxResponseHeaderBytes: 1 << 20,
 		TLSHandshakeTimeout: 30 * time.Second, ResponseHeaderTimeout: 2 * time.Minute,
 	}}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, failf("cannot download it: %.500v", withoutURL(err))
+		return nil, failf("cannot download it: %.500s", j.log.secrets.hide(withoutURL(err).Error()))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, failf("%.200s answered %d %s", response.Request.URL.Host, response.StatusCode, http.StatusText(response.StatusCode))
+		return nil, failf("%.200s answered %d %s", j.log.secrets.hide(response.Request.URL.Host), response.StatusCode, http.StatusText(response.StatusCode))
 	}
 	modified, err := http.ParseTime(response.Header.Get("Last-Modified"))
 	if err != nil {
@@ -78,6 +85,28 @@ func (j *job) fetch(ctx context.Context, address, checksum string) ([]fstree.Ent
 		name = "__unnamed__" // as in Docker
 	}
 	return []fstree.Entry{{Name: name, Node: file}}, nil
+}
+
+// downloadLogin returns the Authorization header that BuildKit would send to a host, if any.
+func (j *job) downloadLogin(host string) string {
+	if token := strings.TrimSpace(string(j.Recipe.Secrets["HTTP_AUTH_TOKEN_"+host])); token != "" {
+		return "Bearer " + token
+	}
+	return strings.TrimSpace(string(j.Recipe.Secrets["HTTP_AUTH_HEADER_"+host]))
+}
+
+// checkRedirect keeps a login for the server that ADD names. Left to itself, Go would
+// also send it to that host's subdomains, to its other ports, and from HTTPS to plain HTTP.
+func checkRedirect(next *http.Request, earlier []*http.Request) error {
+	if len(earlier) > maxRedirects {
+		return fmt.Errorf("it redirects more than %d times", maxRedirects)
+	}
+	named, to := earlier[0].URL, next.URL
+	upgraded := to.Scheme == "https" && named.Port() == ""
+	if !strings.EqualFold(to.Host, named.Host) || to.Scheme != named.Scheme && !upgraded {
+		next.Header.Del("Authorization")
+	}
+	return nil
 }
 
 // withoutURL leaves out the address, which may hold a token that came from a variable.

@@ -78,6 +78,8 @@ type job struct {
 	// stages have been planned, and origins looked up. Both are by name or index, so that each is done once.
 	stages  map[int]*stage
 	origins map[string]*stage
+	// steps counts those of the planned stages.
+	steps int
 	// fresh has the cache keys that this build has written, which even a forced step may use.
 	fresh map[string]bool
 	sourceFiles

@@ -59,3 +59,9 @@ func (m mask) apply(text []byte, last bool) (safe, held []byte) {
 	}
 	return safe, text[at:]
 }
+
+// hide masks a whole message, such as one that quotes a server that was sent a secret.
+func (m mask) hide(message string) string {
+	safe, _ := m.apply([]byte(message), true)
+	return string(safe)
+}

@@ -1,6 +1,10 @@
 package build
 
 import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"reflect"
@@ -9,6 +13,7 @@ import (
 	"testing"
 
 	"sandbar/internal/build/dockerfile"
+	"sandbar/internal/build/fstree"
 	"sandbar/internal/sandbox"
 )
 
@@ -25,7 +30,8 @@ func TestGroupLayers(t *testing.T) {
 // jobOf has no table and no VM, so it serves only steps that write nothing.
 func jobOf(t *testing.T, recipe sandbox.Recipe, parent sandbox.Image) *job {
 	t.Helper()
-	j := new(Builder).newJob(&sandbox.Build{Recipe: &recipe, Base: &sandbox.Release{Image: parent}}, nil)
+	builder := &Builder{ShortOfDisk: func(int64) bool { return false }}
+	j := builder.newJob(&sandbox.Build{Recipe: &recipe, Base: &sandbox.Release{Image: parent}}, nil)
 	j.dir = t.TempDir()
 	return j
 }
@@ -138,6 +144,79 @@ func TestStepsThatCannotBePlanned(t *testing.T) {
 		err := jobOf(t, parse(t, "FROM scratch\n"+text), sandbox.Image{}).makeRelease(t.Context())
 		if !onlyForUser(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestStagesThatOnBuildNames(t *testing.T) {
+	long := "FROM scratch AS long\n" + strings.Repeat("ENV A=b\n", sandbox.MaxSteps)
+	for _, tt := range []struct{ trigger, before, want string }{
+		{"COPY --from=tools a /", "FROM scratch AS tools", `"a" is not in tools`},
+		{"COPY --from=tools a /", "FROM --platform=linux/arm64 scratch AS tools", "line 1: FROM --platform"},
+		{"COPY --from=tools a /", "FROM scratch AS tools\nRUN --device=gpu true", "line 2: RUN --device"},
+		{"COPY --from=tools a /", "FROM scratch AS tools\nCOPY --from=last a /", "line 2: from=last must name a stage"},
+		{"COPY --from=tools a /", "FROM scratch AS tools\nRUN []", "step tools/1"},
+		{"COPY --from=tools a /", "FROM scratch AS tools\nCOPY a /", "the build has none"},
+		{"COPY --from=long a /", long + "ENV A=b", "the limit is 256"},
+		{"COPY --from=4 a /", long + strings.Repeat(strings.Replace(long, "scratch", "long", 1), 4), "steps in all"},
+		{"COPY --from=LAST a /", "", "from=LAST must name a stage"},
+		{"RUN --mount=from=3,target=/a true", "", "from=3 must name a stage"},
+	} {
+		parent := sandbox.Image{ForChildren: &sandbox.ForChildren{OnBuild: []string{tt.trigger}}}
+		j := jobOf(t, parse(t, tt.before+"\nFROM parent AS last"), parent)
+		if err := j.Recipe.Check(); err != nil {
+			t.Errorf("%.60q is refused though nothing is known to use it: %v", tt.before, err)
+		}
+		if err := j.makeRelease(t.Context()); !onlyForUser(err) || !strings.Contains(err.Error(), tt.want) {
+			t.Errorf("%q after %.60q gives %v, want %q", tt.trigger, tt.before, err, tt.want)
+		}
+	}
+}
+
+func TestFlagsSpareAnArchivesContent(t *testing.T) {
+	pack := func(files map[string][]byte) *bytes.Buffer {
+		var entries []fstree.Entry
+		for name, content := range files {
+			entries = append(entries, fstree.Entry{Name: name, Node: fstree.NewFile(content)})
+		}
+		var packed bytes.Buffer
+		if err := fstree.WriteTar(t.Context(), &packed, entries, fstree.TarOptions{}); err != nil {
+			t.Fatal(err)
+		}
+		return &packed
+	}
+	for text, want := range map[string]string{
+		"ADD --chmod=700 --exclude=*.md * /to/":                "inner.md:644 plain:700",
+		"ADD --chmod=700 --exclude=*.tar a.tar /to/":           "inner.md:644",
+		"ADD --chmod=700 --exclude=*.md --unpack=false * /to/": "a.tar:700 plain:700",
+	} {
+		j := jobOf(t, parse(t, "FROM scratch\n"+text), sandbox.Image{})
+		j.spool, _ = j.newSpool()
+		defer j.closeSources()
+		var err error
+		j.contexts["upload"], err = j.spool.ReadFiles(t.Context(), pack(map[string][]byte{
+			"a.tar": pack(map[string][]byte{"inner.md": nil}).Bytes(), "outer.md": nil, "plain": nil,
+		}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		step := j.Recipe.Steps[0]
+		step.Context = "upload"
+		planned, err := planner{job: j, stage: new(stage)}.planCopy(t.Context(), step)
+		var sent bytes.Buffer
+		if err := errors.Join(err, fstree.WriteTar(t.Context(), &sent, planned.entries, fstree.TarOptions{Chmod: planned.chmod})); err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for reader := tar.NewReader(&sent); ; {
+			header, err := reader.Next()
+			if err != nil {
+				break
+			}
+			got = append(got, fmt.Sprintf("%s:%o", header.Name, header.Mode))
+		}
+		if strings.Join(got, " ") != want || planned.DirMode != nil {
+			t.Errorf("%q writes %q, in a directory of the mode %v; want %q", text, got, planned.DirMode, want)
 		}
 	}
 }

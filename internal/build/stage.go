@@ -73,6 +73,13 @@ func (j *job) planStage(ctx context.Context, index int) (*stage, error) {
 	}
 	recipe := j.Recipe.Stage(index)
 	j.log.begin(recipe.Label(sandbox.PhaseBase))
+	// A stage that only a base's ONBUILD names was neither checked nor counted when the recipe was accepted.
+	if err := recipe.Check(); err != nil {
+		return nil, err
+	}
+	if j.steps += len(recipe.Steps); j.steps > sandbox.MaxStepsInAll {
+		return nil, failf("the build's stages have more than %d steps in all", sandbox.MaxStepsInAll)
+	}
 	base, err := j.find(ctx, recipe.From, index)
 	if err != nil {
 		return nil, err
@@ -83,7 +90,7 @@ func (j *job) planStage(ctx context.Context, index int) (*stage, error) {
 	}
 	if j.Recipe.Dockerfile != nil {
 		j.log.begin(recipe.Label(sandbox.PhaseBase))
-		triggers, err := dockerfile.Triggers(p.commands.OnBuild, *j.Recipe.Dockerfile)
+		triggers, err := dockerfile.Triggers(p.commands.OnBuild, *j.Recipe.Dockerfile, index)
 		if err != nil {
 			return nil, err
 		}

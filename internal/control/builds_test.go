@@ -1,11 +1,15 @@
 package control_test
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"sandbar/internal/build/dockerfile"
 	"sandbar/internal/control/catalog"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
@@ -56,6 +60,33 @@ func TestBuildsThatCannotGoOn(t *testing.T) {
 	}), sandbox.CodeHostLost)
 	_, err := w.Catalog.Template(w.ctx, w.org, "made")
 	w.refused(err, sandbox.CodeNotFound)
+}
+
+func TestTemplatesThatOnBuildMayUse(t *testing.T) {
+	w := newWorld(t)
+	w.check(w.Store.Update(w.ctx, func(tx *store.Tx) error {
+		for _, name := range []string{"parent", "tools"} {
+			image := w.image
+			image.Owner, image.ForChildren = w.org, &sandbox.ForChildren{OnBuild: []string{"COPY --from=tools /a /", "COPY --from=alpine /a /"}}
+			image = image.Seal()
+			store.Templates.Put(tx, &sandbox.Template{Org: w.org, Name: name, Tags: map[string]string{sandbox.DefaultTag: image.Digest}})
+			store.Releases.Put(tx, &sandbox.Release{Template: name, Image: image})
+		}
+		return nil
+	}))
+	for text, want := range map[string]string{
+		"FROM parent":                        "tools",
+		"FROM scratch AS tools\nFROM parent": "",
+		"FROM scratch AS first\nONBUILD RUN --mount=from=tools,target=/a true\nFROM first": "tools",
+		"FROM tools AS builder\nFROM example.com/image-with-onbuild":                       "tools",
+		"FROM scratch\nONBUILD COPY --from=tools /a /":                                     "",
+	} {
+		recipe := must(dockerfile.Parse(text, dockerfile.Options{}))(t)
+		build := must(w.Catalog.CreateBuild(w.ctx, catalog.Request{Org: w.org}, catalog.BuildSpec{Template: "made", Recipe: &recipe}))(t)
+		if got := strings.Join(slices.Sorted(maps.Keys(build.Parents)), " "); got != want {
+			t.Errorf("%q has the templates %q beside its base, want %q", text, got, want)
+		}
+	}
 }
 
 func TestCollectionKeepsWhatBuildsNeed(t *testing.T) {

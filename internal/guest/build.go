@@ -24,6 +24,8 @@ type Unpacking struct {
 	Owner string
 	// KeepDirOwners leaves a directory that exists with the owner that it has.
 	KeepDirOwners bool
+	// Replace lets a file take the place of a directory, and a directory that of a file.
+	Replace bool
 }
 
 // Unpack writes a tar into the template's files, as root and with no sync.

@@ -15,6 +15,25 @@ type BuildStage struct {
 	// From names an earlier stage, or else a template, or else an image.
 	From  string `json:"from"`
 	Steps []Step `json:"steps,omitempty"`
+	// Fault says why the stage cannot be built. A recipe may hold such a stage if it
+	// does not use it, but a base's ONBUILD instructions may then turn out to.
+	Fault string `json:"fault,omitempty"`
+}
+
+// Check refuses a stage that cannot be built, as far as that shows without running it.
+func (s BuildStage) Check() error {
+	if s.Fault != "" {
+		return Errorf(CodeInvalid, "%s", s.Fault)
+	}
+	if len(s.Steps) > MaxSteps {
+		return Invalid("recipe.steps", "has %d steps; the limit is %d", len(s.Steps), MaxSteps)
+	}
+	for i, step := range s.Steps {
+		if err := step.check("step " + s.StepName(i)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Mount is one --mount of a RUN step.
@@ -33,6 +52,8 @@ type DockerfileScope struct {
 	Globals map[string]string `json:"globals,omitempty"`
 	// Context is the hash of the upload, if there is one.
 	Context string `json:"context,omitempty"`
+	// StageNames has the name of every stage, also of those after the target.
+	StageNames []string `json:"stage_names,omitempty"`
 }
 
 // Label is what logs and failures call a step or a phase of the stage.

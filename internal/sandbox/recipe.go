@@ -230,15 +230,16 @@ func (r *Recipe) Check() error {
 	}
 	inline, steps := 0, 0
 	for _, stage := range r.UsedStages() {
-		if len(stage.Steps) > MaxSteps {
-			return Invalid("recipe.steps", "has %d steps; the limit is %d", len(stage.Steps), MaxSteps)
+		if err := stage.Check(); err != nil {
+			return err
 		}
 		if steps += len(stage.Steps); steps > MaxStepsInAll {
 			return Invalid("recipe.origin", "its stages have more than %d steps in all", MaxStepsInAll)
 		}
 		for i, step := range stage.Steps {
-			if err := step.check("step " + stage.StepName(i)); err != nil {
-				return err
+			// What ADD names may turn out to be a URL.
+			if step.Kind == StepCopy && len(step.Sources) > 0 && step.Context == "" && step.From == "" && !step.Add {
+				return Invalid("step "+stage.StepName(i), "copies files, but the build has no context")
 			}
 			inline += len(step.Content)
 		}
@@ -298,13 +299,8 @@ func (s Step) checkCopy(field string) error {
 	switch {
 	case s.Path == "":
 		return Invalid(field, "names no destination")
-	case len(s.Sources) == 0:
-		return nil
-	case s.Content != nil:
+	case len(s.Sources) > 0 && s.Content != nil:
 		return Invalid(field, "has both sources and content of its own")
-	// What ADD names may turn out to be a URL.
-	case s.Context == "" && s.From == "" && !s.Add:
-		return Invalid(field, "copies files, but the build has no context")
 	}
 	return nil
 }

@@ -167,27 +167,46 @@ func (f *file) recipe(target string) (sandbox.Recipe, error) {
 	if _, isStage := recipe.FindStage(recipe.FromImage, last); !isStage && !strings.Contains(recipe.FromImage, "/") {
 		recipe.FromTemplate = recipe.FromImage
 	}
+	f.StageNames = names
 	used, _ := recipe.Uses()
 	for index := range used {
-		if !used[index] {
-			continue
-		}
-		if err := cmp.Or(f.stages[index].fault, f.checkOrder(&whole, index)); err != nil {
+		err := f.check(index)
+		if err != nil && used[index] {
 			return sandbox.Recipe{}, err
+		}
+		if fault, ok := errors.AsType[*sandbox.Error](err); ok {
+			recipe.Stages[index].Fault = fault.Message
 		}
 	}
 	return recipe, nil
 }
 
+// check returns the first fault of a stage.
+func (f *file) check(index int) error {
+	stage := f.stages[index]
+	if stage.fault != nil {
+		return stage.fault
+	}
+	for i, step := range stage.Steps {
+		if err := checkOrder(step, f.StageNames, index); err != nil {
+			return faultAt(stage.lines[i], err)
+		}
+	}
+	return nil
+}
+
 // checkOrder refuses a --from that would be taken for an image, but is meant for a stage.
-func (f *file) checkOrder(whole *sandbox.Recipe, index int) error {
-	for i, step := range f.stages[index].Steps {
-		for _, name := range step.Origins() {
-			_, earlier := whole.FindStage(name, index)
-			_, anywhere := whole.FindStage(name, len(f.stages))
-			if _, notNumber := strconv.Atoi(name); !earlier && (anywhere || notNumber == nil) {
-				return faultAt(f.stages[index].lines[i], fmt.Errorf("from=%s must name a stage that comes before this one", name))
+// The step belongs to the stage at index.
+func checkOrder(step sandbox.Step, stageNames []string, index int) error {
+	for _, name := range step.Origins() {
+		meant, notNumber := strconv.Atoi(name)
+		if notNumber != nil {
+			if meant = slices.Index(stageNames, strings.ToLower(name)); meant < 0 {
+				continue
 			}
+		}
+		if meant < 0 || meant >= index {
+			return fmt.Errorf("from=%.200s must name a stage that comes before this one", name)
 		}
 	}
 	return nil

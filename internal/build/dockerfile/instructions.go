@@ -1,6 +1,7 @@
 package dockerfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -19,11 +20,14 @@ type converter struct {
 	argBytes int
 }
 
-// Triggers returns the steps of a base's ONBUILD instructions.
-func Triggers(triggers []string, scope sandbox.DockerfileScope) (steps []sandbox.Step, _ error) {
+// Triggers returns the steps of a base's ONBUILD instructions, which run in the stage at index.
+func Triggers(triggers []string, scope sandbox.DockerfileScope, index int) (steps []sandbox.Step, _ error) {
 	c := converter{DockerfileScope: scope, expand: sandbox.ExpandDockerfile}
 	for _, trigger := range triggers {
 		more, err := c.trigger(trigger)
+		for _, step := range more {
+			err = cmp.Or(err, checkOrder(step, scope.StageNames, index))
+		}
 		if err != nil {
 			return nil, sandbox.Invalid("dockerfile", "the base's ONBUILD %.200s: %.500v", trigger, err)
 		}

@@ -22,6 +22,8 @@ type Entry struct {
 	Node *Node
 	// Owned keeps the owners in the copy. Otherwise they are root.
 	Owned bool
+	// Unpacked marks an archive's content, to which neither Exclude nor TarOptions.Chmod applies.
+	Unpacked bool
 	// path is where Glob found it.
 	path string
 }

@@ -54,6 +54,10 @@ func Exclude(ctx context.Context, entries []Entry, patterns []string) (kept []En
 		return nil, refuse("%.200q are not valid patterns", patterns)
 	}
 	for _, entry := range entries {
+		if entry.Unpacked {
+			kept = append(kept, entry)
+			continue
+		}
 		name := entry.Name
 		if entry.Node.IsDir() {
 			name = "."

@@ -38,6 +38,9 @@ func WriteTar(ctx context.Context, w io.Writer, entries []Entry, options TarOpti
 	archive := tar.NewWriter(guarded{w, ctx.Err})
 	for _, entry := range entries {
 		w := tarWriter{options, archive, entry.Owned, map[*Node]string{}}
+		if entry.Unpacked {
+			w.Chmod = nil
+		}
 		var err error
 		if entry.Node.IsDir() {
 			err = w.writeContent(".", entry.Node)

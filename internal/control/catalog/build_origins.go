@@ -1,9 +1,11 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
+	"sandbar/internal/build/dockerfile"
 	"sandbar/internal/sandbox"
 )
 
@@ -17,22 +19,11 @@ func (s *Service) resolveOrigins(ctx context.Context, build *sandbox.Build, reci
 	if err != nil {
 		return err
 	}
-	var base sandbox.Release
-	root, parents := recipe.Root(), map[string]*sandbox.Release{}
-	for _, name := range recipe.Origins() {
-		if name != recipe.FromTemplate && (recipe.Dockerfile == nil || strings.Contains(name, "/")) {
-			continue
-		}
-		mayBeImage := name != recipe.FromTemplate || recipe.FromImage != ""
-		if parents[name], err = s.findParent(ctx, build, name, mayBeImage); err != nil {
-			return err
-		}
-		if parents[name] == nil {
-			delete(parents, name)
-		} else if name == root {
-			base = *parents[name]
-		}
+	parents, err := s.findParents(ctx, build, recipe)
+	if err != nil {
+		return err
 	}
+	base := *cmp.Or(parents[recipe.Root()], &sandbox.Release{})
 	if parents[recipe.FromTemplate] == nil {
 		recipe.FromTemplate = ""
 	} else {
@@ -45,6 +36,44 @@ func (s *Service) resolveOrigins(ctx context.Context, build *sandbox.Build, reci
 		build.Tools = &system.Image
 	}
 	return nil
+}
+
+// findParents returns the templates among a recipe's names.
+func (s *Service) findParents(ctx context.Context, build *sandbox.Build, recipe *sandbox.Recipe) (map[string]*sandbox.Release, error) {
+	parents, asked := map[string]*sandbox.Release{}, map[string]bool{}
+	find := func(names []string) error {
+		for _, name := range names {
+			if asked[name] || name != recipe.FromTemplate && (recipe.Dockerfile == nil || strings.Contains(name, "/")) {
+				continue
+			}
+			if asked[name] = true; len(asked) > sandbox.MaxOrigins {
+				return sandbox.Invalid("recipe.origin", "names more than %d images and templates", sandbox.MaxOrigins)
+			}
+			mayBeImage := name != recipe.FromTemplate || recipe.FromImage != ""
+			if parent, err := s.findParent(ctx, build, name, mayBeImage); err != nil {
+				return err
+			} else if parent != nil {
+				parents[name] = parent
+			}
+		}
+		return nil
+	}
+	if recipe.Dockerfile == nil {
+		return parents, find(recipe.Origins())
+	}
+	triggersOf := func(base string) []string {
+		if parent := parents[base]; parent != nil && parent.Image.ForChildren != nil {
+			return parent.Image.ForChildren.OnBuild
+		}
+		return nil
+	}
+	// The first round finds the bases, and the second what their ONBUILD instructions name.
+	for range 2 {
+		if err := find(dockerfile.Names(recipe, triggersOf)); err != nil {
+			return nil, err
+		}
+	}
+	return parents, nil
 }
 
 // findParent returns nil if name is to be taken for an image's.

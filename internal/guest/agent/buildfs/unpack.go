@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"time"
@@ -18,6 +20,7 @@ import (
 
 	"sandbar/internal/guest"
 	"sandbar/internal/guest/agent/account"
+	"sandbar/internal/guest/agent/machine"
 )
 
 const paxXattr = "SCHILY.xattr."
@@ -145,9 +148,42 @@ func (u *unpacker) extract(header *tar.Header) error {
 	switch err := unix.Unlink(name); {
 	case errors.Is(err, unix.EBUSY): // /etc/hosts and its kin, which the agent generates
 		return nil
+	case errors.Is(err, unix.EISDIR) && (u.Replace || onlySkeleton(name)):
+		return u.replaceDir(name, header)
 	case err != nil && !errors.Is(err, unix.ENOENT):
 		return &fs.PathError{Op: "replace", Path: name, Err: err}
-	case header.Typeflag == tar.TypeLink:
+	}
+	return u.extractFile(name, header)
+}
+
+// onlySkeleton says that a directory holds nothing but the agent's mount points. In
+// Docker it would not be there, so a copy may put Debian's link /lib in its place.
+func onlySkeleton(dir string) bool {
+	return filepath.WalkDir(dir, func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && (!entry.IsDir() || !machine.InSkeleton(name)) {
+			return fs.ErrExist
+		}
+		return err
+	}) == nil
+}
+
+func (u *unpacker) replaceDir(name string, header *tar.Header) error {
+	maps.DeleteFunc(u.dirTimes, func(dir string, _ time.Time) bool { return strings.HasPrefix(dir+"/", name+"/") })
+	replace := func() error {
+		if err := os.RemoveAll(name); err != nil {
+			return err
+		}
+		return u.extractFile(name, header)
+	}
+	// The mounts cannot be reached from this thread's root, and a new goroutine has the agent's.
+	done := make(chan error)
+	go func() { done <- machine.MakeWay(name, func() error { return withoutMounts(replace) }) }()
+	return <-done
+}
+
+// extractFile makes anything but a directory, under a name that is free.
+func (u *unpacker) extractFile(name string, header *tar.Header) error {
+	if header.Typeflag == tar.TypeLink {
 		return os.Link(path.Join(u.Dir, header.Linkname), name)
 	}
 	if err := u.create(name, header); err != nil {
@@ -159,6 +195,9 @@ func (u *unpacker) extract(header *tar.Header) error {
 
 func (u *unpacker) extractDir(name string, header *tar.Header) error {
 	made, err := u.makeDir(name)
+	if u.Replace && errors.Is(err, guest.ErrNotDir) && os.Remove(name) == nil {
+		made, err = u.makeDir(name)
+	}
 	if err != nil {
 		return err
 	}

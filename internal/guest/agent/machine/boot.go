@@ -194,14 +194,16 @@ var generatedFiles = map[string]string{
 	"resolv.conf": "nameserver " + guest.GatewayIP + "\n",
 }
 
+var skeletonDirs = []string{
+	"/dev", "/proc", "/sys", "/tmp", "/etc", stateMount, "/lib/modules", "/usr/lib/modules",
+	"/var/lib/docker", "/var/lib/containerd",
+}
+
 // makeSkeleton fills the bottom layer with the mount points that an image may
 // lack. Anything that the image has, such as a link for /lib, covers them.
 func makeSkeleton() error {
 	err := os.MkdirAll(stateDir, 0o755)
-	for _, dir := range []string{
-		"dev", "proc", "sys", "tmp", "etc", stateMount, "lib/modules", "usr/lib/modules",
-		"var/lib/docker", "var/lib/containerd",
-	} {
+	for _, dir := range skeletonDirs {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(skeletonDir, dir), 0o755))
 	}
 	for name, content := range generatedFiles {
@@ -238,9 +240,8 @@ func (m *Machine) enterRoot() error {
 	return err
 }
 
-// attachOwnMounts shows the guest those parts of the initramfs that are meant for
-// it, unless it has them already.
-func attachOwnMounts() error {
+// ownSources returns the parts of the initramfs that are meant for the guest, by where it sees them.
+func ownSources() map[string]string {
 	sources := map[string]string{"/lib/modules": modulesDir, stateMount: stateDir}
 	for _, name := range containerDirs {
 		sources["/var/lib/"+name] = filepath.Join(diskDir, name)
@@ -248,7 +249,12 @@ func attachOwnMounts() error {
 	for name := range generatedFiles {
 		sources["/etc/"+name] = filepath.Join(stateDir, name)
 	}
-	for target, source := range sources {
+	return sources
+}
+
+// attachOwnMounts shows the guest those of ownSources that it does not have already.
+func attachOwnMounts() error {
+	for target, source := range ownSources() {
 		if sameFile(target, source) {
 			continue
 		}
