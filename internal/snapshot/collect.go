@@ -89,7 +89,7 @@ func (c *collection) run(ctx context.Context, roots []string) (err error) {
 		return err
 	}
 	abandoned := slices.DeleteFunc(c.garbage(kindSweep), func(o Object) bool { return !o.abandoned() })
-	return c.delete(ctx, slices.Concat(c.garbage(kindPack), c.garbage(kindClaim), abandoned, c.spentUploads()))
+	return c.delete(ctx, slices.Concat(c.garbage(kindPack), c.garbage(kindClaim), c.garbage(kindStart), abandoned, c.spentUploads()))
 }
 
 // mark keeps refs and all that they name. Unless they are required it passes
@@ -103,7 +103,7 @@ func (c *collection) mark(ctx context.Context, refs []string, required bool) err
 		}
 		mayNameOurs := owner == c.owner || c.owner == Builtin && kind == KindManifest
 		if mayNameOurs && !c.live[ref] {
-			c.live[ref] = true
+			c.live[ref], c.live[startOf(ref)] = true, true
 			unread = append(unread, ref)
 		}
 	}

@@ -12,12 +12,13 @@ import (
 	"slices"
 )
 
-var everyPart = []Part{State, Memory, Disk, Content}
+// Parts are all that a manifest can have.
+var Parts = []Part{State, Memory, Disk, Content}
 
 // Decode parses and checks the manifest stored as ref. Its error is a
 // DamageError or wraps ErrNewerVersion.
 func Decode(ref string, data []byte) (*Manifest, error) {
-	return decode(ref, bytes.NewReader(data), int64(len(data)), everyPart)
+	return decode(ref, bytes.NewReader(data), int64(len(data)), Parts)
 }
 
 // decode is Decode for a stream of size bytes, of which it keeps only the header and the

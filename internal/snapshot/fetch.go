@@ -55,6 +55,13 @@ type target struct {
 	length int
 }
 
+func addNeed(needs map[hash]*need, b block, to target) {
+	if needs[b.hash] == nil {
+		needs[b.hash] = &need{block: b}
+	}
+	needs[b.hash].targets = append(needs[b.hash].targets, to)
+}
+
 // Fetch writes the chosen parts of m as new sparse files. It copies the blocks
 // that reuse has intact, downloads the rest, and checks each that it reads against its hash.
 // If it fails it leaves no file; a DamageError names the pack at fault.
@@ -96,11 +103,8 @@ func (s *Store) Fetch(ctx context.Context, m *Manifest, to Paths, reuse ...Local
 		var rest []block
 		inherited[f], rest = inherit(file, reuse)
 		for _, b := range rest {
-			if needs[b.hash] == nil {
-				needs[b.hash] = &need{block: b}
-			}
 			offset, length := file.extent(b.index)
-			needs[b.hash].targets = append(needs[b.hash].targets, target{f, offset, length})
+			addNeed(needs, b, target{f, offset, length})
 		}
 	}
 	for _, local := range reuse {

@@ -36,11 +36,7 @@ func inherit(file *File, locals []Local) (taken []inheritance, rest []block) {
 				return false
 			}
 			offset, length := file.extent(b.index)
-			if last := len(ranges) - 1; last >= 0 && ranges[last].Offset+ranges[last].Length == offset {
-				ranges[last].Length += int64(length)
-			} else {
-				ranges = append(ranges, sparse.Range{Offset: offset, Length: int64(length)})
-			}
+			ranges = sparse.Extend(ranges, sparse.Range{Offset: offset, Length: int64(length)})
 			return true
 		})
 		taken = append(taken, inheritance{from, ranges})

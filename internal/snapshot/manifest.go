@@ -75,7 +75,7 @@ type place struct{ pack, offset, length uint32 }
 func (p place) end() int64 { return int64(p.offset) + int64(p.length) }
 
 // DataBytes is the most space that the file takes on a host, where holes take none.
-func (f *File) DataBytes() int64 { return int64(len(f.blocks)) * BlockSize }
+func (f *File) DataBytes() int64 { return int64(f.DataBlocks) * BlockSize }
 
 // extent returns where the block with this index lies in the file.
 func (f *File) extent(index uint32) (offset int64, length int) {
@@ -125,29 +125,31 @@ func (m *Manifest) dataBlocks() (count int) {
 
 // Encode returns m as it is stored.
 func (m *Manifest) Encode() ([]byte, error) {
-	header, err := json.Marshal(m)
+	described := header{Manifest: m, Paging: map[Part]paging{}}
+	records := make([]byte, 0, m.dataBlocks()*recordSize)
+	for _, f := range m.Files {
+		start := len(records)
+		for _, b := range f.blocks {
+			for _, n := range [...]uint32{b.index, b.pack, b.offset, b.length} {
+				records = binary.BigEndian.AppendUint32(records, n)
+			}
+			records = append(records, b.hash[:]...)
+		}
+		described.Paging[f.Part] = pagingOf(f, records[start:])
+	}
+	object, err := json.Marshal(described)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", m.Ref, err)
 	}
-	size := preambleSize + len(header) + sha256.Size
-	for _, f := range m.Files {
-		size += len(f.blocks) * recordSize
-	}
+	object = sealHeader(object)
+	size := preambleSize + len(object) + len(records) + sha256.Size
 	if size > maxManifestSize {
 		return nil, fmt.Errorf("%s would take %d bytes, the limit is %d: %w", m.Ref, size, maxManifestSize, ErrInvalid)
 	}
 	data := append(make([]byte, 0, size), magic...)
 	data = binary.BigEndian.AppendUint32(data, formatVersion)
-	data = binary.BigEndian.AppendUint32(data, uint32(len(header)))
-	data = append(data, header...)
-	for _, f := range m.Files {
-		for _, b := range f.blocks {
-			for _, n := range [...]uint32{b.index, b.pack, b.offset, b.length} {
-				data = binary.BigEndian.AppendUint32(data, n)
-			}
-			data = append(data, b.hash[:]...)
-		}
-	}
+	data = binary.BigEndian.AppendUint32(data, uint32(len(object)))
+	data = append(append(data, object...), records...)
 	sum := sha256.Sum256(data)
 	return append(data, sum[:]...), nil
 }
@@ -166,13 +168,8 @@ func (m *Manifest) validate(ref string) error {
 		if f.Size < 0 || f.Size > MaxFileSize {
 			return fmt.Errorf("%s has %d bytes", f.Part, f.Size)
 		}
-		for i, b := range f.blocks {
-			ordered := i == 0 || f.blocks[i-1].index < b.index
-			inFile := int64(b.index)*BlockSize < f.Size
-			inPack := int64(b.pack) < int64(len(m.Packs)) && b.length > 0 && b.length <= maxFrameSize
-			if !ordered || !inFile || !inPack {
-				return fmt.Errorf("block %d of %s is out of order or out of bounds", b.index, f.Part)
-			}
+		if err := m.validateBlocks(&f, f.blocks); err != nil {
+			return err
 		}
 	}
 	has := func(want ...Part) bool { return slices.Equal(parts, want) }
@@ -180,4 +177,16 @@ func (m *Manifest) validate(ref string) error {
 		return nil
 	}
 	return fmt.Errorf("it has the parts %q", parts)
+}
+
+func (m *Manifest) validateBlocks(f *File, blocks []block) error {
+	for i, b := range blocks {
+		ordered := i == 0 || blocks[i-1].index < b.index
+		inFile := int64(b.index)*BlockSize < f.Size
+		inPack := int64(b.pack) < int64(len(m.Packs)) && b.length > 0 && b.length <= maxFrameSize
+		if !ordered || !inFile || !inPack {
+			return fmt.Errorf("block %d of %s is out of order or out of bounds", b.index, f.Part)
+		}
+	}
+	return nil
 }

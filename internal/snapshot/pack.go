@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -28,14 +27,6 @@ var encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
 	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
 		zstd.WithWindowSize(BlockSize), zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), 4*parallelism)))
 })
-
-// source is a file to store. If base is set, the file equals it outside changed.
-type source struct {
-	part    Part
-	path    string
-	base    *File
-	changed []sparse.Range
-}
 
 // packer gathers one manifest's new blocks into packs.
 type packer struct {
@@ -75,22 +66,18 @@ func (s *Store) pack(ctx context.Context, m, parent *Manifest, sources []source)
 	thin := packsToLeave(parent, p.owner)
 	unfitForDisk := packsWithMemory(parent)
 	maps.Copy(unfitForDisk, thin)
-	readings := make([]reading, len(sources))
-	var disk, rest []*reading
-	for i, src := range sources {
-		r, leave := &readings[i], thin
+	var readings, disk, rest []*reading
+	for _, src := range sources {
+		leave, kind := thin, &rest
 		if src.part == Disk {
-			disk, leave = append(disk, r), unfitForDisk
-		} else {
-			rest = append(rest, r)
+			leave, kind = unfitForDisk, &disk
 		}
-		if r.from, err = os.Open(src.path); err == nil {
-			defer r.from.Close()
-			r.file, r.unread, err = plan(r.from, src, leave)
-		}
+		r, err := src.open(ctx, leave)
 		if err != nil {
 			return 0, fmt.Errorf("%s: %w", src.part, err)
 		}
+		defer r.from.Close()
+		readings, *kind = append(readings, r), append(*kind, r)
 	}
 	// The disk goes first, so that memory can name the blocks that it shares with
 	// the disk, as its page cache does, and never the other way round.
@@ -115,13 +102,6 @@ func (s *Store) pack(ctx context.Context, m, parent *Manifest, sources []source)
 	return p.uploaded, nil
 }
 
-// reading is a source on its way into packs.
-type reading struct {
-	from   *os.File
-	file   File
-	unread []block
-}
-
 // addAll returns once the readings are in closed packs. Their uploads go on in group.
 func (p *packer) addAll(ctx context.Context, group *errgroup.Group, readings []*reading) {
 	var compressing sync.WaitGroup
@@ -137,7 +117,7 @@ func (p *packer) addAll(ctx context.Context, group *errgroup.Group, readings []*
 					return err
 				}
 				defer p.store.packing.Release(1)
-				name, full, err := p.addBatch(r, batch)
+				name, full, err := p.addBatch(ctx, r, batch)
 				compressing.Done()
 				if full != nil {
 					err = p.store.put(ctx, name, full)
@@ -169,60 +149,6 @@ func (p *packer) resolve(m *Manifest) {
 	}
 }
 
-// plan returns a File with the blocks known from src.base, and the blocks that
-// must be read: those that may have changed or lie in a pack to leave, and are not holes.
-func plan(f *os.File, src source, leave map[uint32]bool) (file File, unread []block, err error) {
-	info, err := f.Stat()
-	if err != nil {
-		return File{}, nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > MaxFileSize {
-		return File{}, nil, fmt.Errorf("%s is not a regular file of at most %d bytes: %w", src.path, int64(MaxFileSize), ErrInvalid)
-	}
-	data, err := sparse.DataRanges(f)
-	if err != nil {
-		return File{}, nil, err
-	}
-	file = File{Part: src.part, Size: info.Size()}
-	indexes := blocksOf(data, file.Size)
-	if src.base != nil && src.base.Size == file.Size {
-		changed := blocksOf(src.changed, file.Size)
-		unchanged := func(index uint32) bool {
-			_, found := slices.BinarySearch(changed, index)
-			return !found
-		}
-		indexes = slices.DeleteFunc(indexes, unchanged)
-		for _, b := range src.base.blocks {
-			switch {
-			case !unchanged(b.index):
-			case leave[b.pack]:
-				indexes = append(indexes, b.index)
-			default:
-				file.blocks = append(file.blocks, b)
-			}
-		}
-	}
-	unread = make([]block, len(indexes))
-	for i, index := range indexes {
-		unread[i].index = index
-	}
-	return file, unread, nil
-}
-
-// blocksOf returns, in order, the indexes of the blocks that the ranges touch.
-func blocksOf(ranges []sparse.Range, size int64) []uint32 {
-	var indexes []uint32
-	var next int64
-	byOffset := func(a, b sparse.Range) int { return cmp.Compare(a.Offset, b.Offset) }
-	for _, r := range slices.SortedFunc(slices.Values(ranges), byOffset) {
-		end := min(r.Offset+r.Length, size)
-		for next = max(next, r.Offset/BlockSize); next*BlockSize < end; next++ {
-			indexes = append(indexes, uint32(next))
-		}
-	}
-	return indexes
-}
-
 type scratch struct {
 	block  [BlockSize]byte
 	frames [batchBlocks * maxFrameSize]byte
@@ -232,7 +158,7 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // addBatch sets the hash of each block that is not all zeros, and packs those
 // that are new. It returns the pack that this filled, if it did.
-func (p *packer) addBatch(r *reading, batch []block) (name string, full []byte, err error) {
+func (p *packer) addBatch(ctx context.Context, r *reading, batch []block) (name string, full []byte, err error) {
 	zstdEncoder, err := encoder()
 	if err != nil {
 		return "", nil, err
@@ -243,10 +169,13 @@ func (p *packer) addBatch(r *reading, batch []block) (name string, full []byte, 
 	var fresh []block
 	frames := buffers.frames[:0]
 	for i := range batch {
+		if p.has(batch[i].hash) {
+			continue // it is inherited, and so is usually the parent's too
+		}
 		offset, length := r.file.extent(batch[i].index)
 		content := buffers.block[:length]
-		if _, err := r.from.ReadAt(content, offset); err != nil {
-			return "", nil, fmt.Errorf("read %s at %d: %w", r.from.Name(), offset, err)
+		if err := r.readBlock(ctx, content, offset); err != nil {
+			return "", nil, err
 		}
 		if sparse.IsZero(content) {
 			continue
@@ -261,6 +190,13 @@ func (p *packer) addBatch(r *reading, batch []block) (name string, full []byte, 
 	}
 	name, full = p.appendFrames(fresh, frames)
 	return name, full, nil
+}
+
+func (p *packer) has(h hash) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, known := p.places[h]
+	return known
 }
 
 // reserve reports whether the block is new, in which case the caller must store it.

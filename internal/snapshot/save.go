@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 
 	"sandbar/internal/sparse"
 )
@@ -31,7 +32,11 @@ type SaveRequest struct {
 	// DiskTracked and DiskChanged are the same for Disk.
 	DiskTracked bool
 	DiskChanged []sparse.Range
-	VMM         VMM
+	// MemoryOverlay and DiskOverlay are set for a file that is not whole. Save may write to its holes.
+	MemoryOverlay, DiskOverlay *Overlay
+	// Touched is optional: what a start from the snapshot is likely to touch.
+	Touched StartList
+	VMM     VMM
 	// Blobs are the refs that the snapshot needs; it keeps them from collection.
 	Blobs []string
 }
@@ -55,6 +60,11 @@ func (s *Store) Save(ctx context.Context, req SaveRequest) (Saved, error) {
 		return Saved{}, fmt.Errorf("save snapshot: %w", err)
 	}
 	m := &Manifest{Ref: join(req.Owner, KindManifest, newID()), VMM: req.VMM, Blobs: req.Blobs}
+	var listing sync.WaitGroup
+	defer listing.Wait()
+	if len(req.Touched) > 0 {
+		listing.Go(func() { _ = s.PutStartList(ctx, m.Ref, req.Touched) }) // without it, a start is only slower
+	}
 	uploaded, err := s.pack(ctx, m, parent, req.sources(parent))
 	if lost() && err == nil {
 		req.ParentManifest, req.DiskParentManifest = nil, nil
@@ -79,7 +89,7 @@ func (s *Store) putManifest(ctx context.Context, m *Manifest, packBytes int64) (
 }
 
 func (r SaveRequest) sources(parent *Manifest) []source {
-	memory, disk := source{part: Memory, path: r.Memory}, source{part: Disk, path: r.Disk}
+	memory, disk := source{part: Memory, path: r.Memory, overlay: r.MemoryOverlay}, source{part: Disk, path: r.Disk, overlay: r.DiskOverlay}
 	if r.Tracked {
 		memory.base, memory.changed = parent.File(Memory), r.Changed
 	}
@@ -124,8 +134,8 @@ func (s *Store) parents(ctx context.Context, req SaveRequest) (_ *Manifest, lost
 	return parent.withDiskOf(disk), func() bool { return <-parentLost || <-diskLost }, nil
 }
 
-// parent returns an empty manifest if there is none to build on. The files
-// hold everything, so a lost parent costs a full upload, not the sandbox.
+// parent returns an empty manifest if there is none to build on. Every block can be
+// read without it, so a lost parent costs a full upload, not the sandbox.
 func (s *Store) parent(ctx context.Context, ref string, atHand *Manifest) (_ *Manifest, lost <-chan bool, _ error) {
 	missing := make(chan bool, 1)
 	if atHand != nil && atHand.Ref == ref {

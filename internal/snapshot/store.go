@@ -37,7 +37,7 @@ func On(bucket Bucket) *Store {
 // Manifest reads the manifest of a snapshot or a blob. Its error is a
 // DamageError if that is missing or corrupt.
 func (s *Store) Manifest(ctx context.Context, ref string) (*Manifest, error) {
-	return s.manifestWith(ctx, ref, everyPart...)
+	return s.manifestWith(ctx, ref, Parts...)
 }
 
 // manifestWith is Manifest that keeps the blocks of these parts alone. Those of a large

@@ -59,7 +59,7 @@ func CopyRanges(dst, src *os.File, ranges []Range) error {
 	if err != nil {
 		return err
 	}
-	return copyEach(dst, src, intersect(data, ranges))
+	return copyEach(dst, src, Intersect(data, ranges))
 }
 
 func copyData(dst, src *os.File) ([]Range, error) {

@@ -1,12 +1,18 @@
 // Package sparse reads and copies files with holes without filling them in.
 package sparse
 
+import (
+	"cmp"
+	"slices"
+)
+
 // Range is a run of bytes in a file.
 type Range struct {
 	Offset, Length int64
 }
 
-func intersect(a, b []Range) (both []Range) {
+// Intersect returns what two lists share. Each must be in order, with no overlap.
+func Intersect(a, b []Range) (both []Range) {
 	for len(a) > 0 && len(b) > 0 {
 		endA, endB := a[0].Offset+a[0].Length, b[0].Offset+b[0].Length
 		if start, end := max(a[0].Offset, b[0].Offset), min(endA, endB); start < end {
@@ -19,4 +25,25 @@ func intersect(a, b []Range) (both []Range) {
 		}
 	}
 	return both
+}
+
+// Union returns what either list covers, in order and in as few ranges as it can.
+func Union(a, b []Range) (either []Range) {
+	all := slices.Concat(a, b)
+	slices.SortFunc(all, func(a, b Range) int { return cmp.Compare(a.Offset, b.Offset) })
+	for _, r := range all {
+		either = Extend(either, r)
+	}
+	return either
+}
+
+// Extend appends r, which begins no earlier than the last of ranges. It joins the two if they meet.
+func Extend(ranges []Range, r Range) []Range {
+	if len(ranges) > 0 {
+		if last := &ranges[len(ranges)-1]; r.Offset <= last.Offset+last.Length {
+			last.Length = max(last.Length, r.Offset+r.Length-last.Offset)
+			return ranges
+		}
+	}
+	return append(ranges, r)
 }
