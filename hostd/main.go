@@ -2,6 +2,8 @@
 //
 // SIGTERM ends it and leaves the VMs running for the next hostd. SIGUSR1 first
 // suspends every sandbox to S3 and leaves the fleet.
+//
+// It starts a second copy of itself, as `hostd serve-blocks`, to be its block server.
 package main
 
 import (
@@ -14,6 +16,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -24,6 +27,7 @@ import (
 	"sandbar/internal/api"
 	"sandbar/internal/auth"
 	"sandbar/internal/backend"
+	"sandbar/internal/blockserver"
 	"sandbar/internal/build"
 	"sandbar/internal/control"
 	"sandbar/internal/dataplane"
@@ -54,7 +58,9 @@ func main() {
 	err := telemetry.Start("sandbar-hostd", os.Stderr)
 	// net/http logs what a server sent unasked, which could echo an injected secret.
 	slog.SetLogLoggerLevel(slog.LevelDebug)
-	if err == nil {
+	if err == nil && slices.Equal(os.Args[1:], []string{serveBlocksArgument}) {
+		err = serveBlocks()
+	} else if err == nil {
 		err = run()
 	}
 	telemetry.Flush()
@@ -70,19 +76,7 @@ func run() error {
 	leave := make(chan os.Signal, 1)
 	signal.Notify(leave, syscall.SIGUSR1)
 
-	set, err := settings.Parse[settings.Host](os.Environ())
-	if err != nil {
-		return err
-	}
-	cloud, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(
-		func(transport *http.Transport) {
-			transport.ResponseHeaderTimeout = set.QueuePoll + answerTime
-			transport.MaxIdleConnsPerHost = settings.IdleAWSConnections
-		})))
-	if err != nil {
-		return fmt.Errorf("read AWS settings: %w", err)
-	}
-	adapters, err := openBackend(set, cloud)
+	set, cloud, adapters, err := configure(ctx)
 	if err != nil {
 		return err
 	}
@@ -99,7 +93,18 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	machine, err := newHost(ctx, cloud, adapters, host.Config{ID: hostID, Settings: set, URL: "http://" + listener.Addr().String(), Certificate: identity.Certificate()})
+	files, err := cache.Open(blockserver.DirsUnder(set.Dir).Cache, snapshot.On(adapters.Bucket), set.CacheMiB<<20)
+	if err != nil {
+		return err
+	}
+	blocks, err := superviseBlocks(ctx, set, files)
+	if err != nil {
+		return err
+	}
+	machine, err := newHost(ctx, cloud, adapters, files, host.Config{
+		ID: hostID, Settings: set, URL: "http://" + listener.Addr().String(), Certificate: identity.Certificate(), Blocks: blocks,
+	})
+	defer leaveBlocks(blocks)
 	if err != nil {
 		return err
 	}
@@ -131,6 +136,22 @@ func run() error {
 	return err
 }
 
+func configure(ctx context.Context) (set settings.Host, cloud aws.Config, adapters backend.Backend, err error) {
+	if set, err = settings.Parse[settings.Host](os.Environ()); err != nil {
+		return set, cloud, adapters, err
+	}
+	cloud, err = config.LoadDefaultConfig(ctx, config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(
+		func(transport *http.Transport) {
+			transport.ResponseHeaderTimeout = set.QueuePoll + answerTime
+			transport.MaxIdleConnsPerHost = settings.IdleAWSConnections
+		})))
+	if err != nil {
+		return set, cloud, adapters, fmt.Errorf("read AWS settings: %w", err)
+	}
+	adapters, err = openBackend(set, cloud)
+	return set, cloud, adapters, err
+}
+
 // openBackend returns AWS's services, or on one server the embedded ones.
 func openBackend(set settings.Host, cloud aws.Config) (backend.Backend, error) {
 	onAWS := backend.AWS(set.Service, cloud)
@@ -145,7 +166,7 @@ func openBackend(set settings.Host, cloud aws.Config) (backend.Backend, error) {
 }
 
 // newHost adds the machine's real parts to cfg.
-func newHost(ctx context.Context, cloud aws.Config, adapters backend.Backend, cfg host.Config) (_ *host.Host, err error) {
+func newHost(ctx context.Context, cloud aws.Config, adapters backend.Backend, files *cache.Cache, cfg host.Config) (_ *host.Host, err error) {
 	set := cfg.Settings
 	if cfg.Driver, err = hostsetup.Driver(set); err != nil {
 		return nil, err
@@ -156,11 +177,7 @@ func newHost(ctx context.Context, cloud aws.Config, adapters backend.Backend, cf
 	if cfg.Agent, err = readAgent(); err != nil {
 		return nil, err
 	}
-	table, objects := store.On(adapters.Table), snapshot.On(adapters.Bucket)
-	files, err := cache.Open(filepath.Join(set.Dir, "cache"), objects, set.CacheMiB<<20)
-	if err != nil {
-		return nil, err
-	}
+	table, objects := store.On(adapters.Table), files.Store()
 	vault := secrets.On(adapters.Vault, set.Name)
 	proxy := egress.New(egress.Config{
 		Open: set.EgressOpen, Deny: set.EgressDeny, Resolver: set.EgressResolver, DNSPacketsPerSecond: set.DNSPacketsPerSecond,

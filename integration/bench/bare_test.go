@@ -136,13 +136,16 @@ func (m *bareVM) Snapshot(ctx context.Context) (bench.Snapshot, error) {
 	if err := m.vm.Pause(ctx); err != nil {
 		return nil, err
 	}
-	capture, err := m.vm.Snapshot(ctx, dir)
+	finish, err := m.vm.Snapshot(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	taken := *m.from
-	taken.image, taken.disk, taken.close = capture.Image, filepath.Join(dir, "writable"), func() error { return os.RemoveAll(dir) }
-	return &taken, errors.Join(sparse.Clone(taken.disk, m.spec.Disk), m.vm.Resume(ctx))
+	taken.disk, taken.close = filepath.Join(dir, "writable"), func() error { return os.RemoveAll(dir) }
+	err = errors.Join(sparse.Clone(taken.disk, m.spec.Disk), m.vm.Resume(ctx))
+	capture, finishErr := finish(ctx)
+	taken.image = capture.Image
+	return &taken, errors.Join(err, finishErr)
 }
 
 func (m *bareVM) SnapshotPause(ctx context.Context) (time.Duration, error) {
@@ -155,11 +158,14 @@ func (m *bareVM) SnapshotPause(ctx context.Context) (time.Duration, error) {
 	if err := m.vm.Pause(ctx); err != nil {
 		return 0, err
 	}
-	if _, err := m.vm.Snapshot(ctx, dir); err != nil {
+	finish, err := m.vm.Snapshot(ctx, dir)
+	if err != nil {
 		return 0, err
 	}
 	err = m.vm.Resume(ctx)
-	return time.Since(began), err
+	paused := time.Since(began)
+	_, finishErr := finish(ctx)
+	return paused, errors.Join(err, finishErr)
 }
 
 func (m *bareVM) Close() (err error) {

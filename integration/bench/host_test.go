@@ -139,7 +139,7 @@ func (h *oneHost) cacheLayers(ctx context.Context, dir string) error {
 		return err
 	}
 	for _, ref := range release.Image.Blobs() {
-		blob, err := files.Blob(ctx, ref)
+		blob, err := files.Whole(ctx, cache.Blob(ref))
 		if err != nil {
 			return err
 		}

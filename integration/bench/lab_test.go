@@ -115,13 +115,19 @@ func (l *lab) Origin(ctx context.Context, id string) (bench.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, err := l.cache.Snapshot(ctx, vm.Parent)
+	part := func(part snapshot.Part) cache.Want { return cache.Want{File: cache.File{Ref: vm.Parent, Part: part}} }
+	files, err := l.cache.Load(ctx, "", part(snapshot.State), part(snapshot.Memory), part(snapshot.Disk))
 	if err != nil {
 		return nil, err
 	}
 	return &bareSnapshot{
-		lab: l, like: vm, image: vmm.Image{State: files.State, Memory: files.Memory}, disk: files.Disk,
-		close: func() error { files.Release(); return nil },
+		lab: l, like: vm, image: vmm.Image{State: files[0].Path, Memory: files[1].Path}, disk: files[2].Path,
+		close: func() error {
+			for _, file := range files {
+				file.Release()
+			}
+			return nil
+		},
 	}, nil
 }
 

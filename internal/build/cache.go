@@ -13,6 +13,7 @@ import (
 
 	"sandbar/internal/build/fstree"
 	"sandbar/internal/sandbox"
+	"sandbar/internal/snapshot/cache"
 	"sandbar/internal/store"
 )
 
@@ -71,7 +72,7 @@ func (j *job) recallLayer(ctx context.Context, key string) (*store.CachedWork, e
 
 // openLayer opens a saved layer, which stays in the host's cache until closeLayer.
 func (j *job) openLayer(ctx context.Context, ref string) (_ io.ReaderAt, closeLayer func(), _ error) {
-	blob, err := j.Cache.Blob(ctx, ref)
+	blob, err := j.Cache.Whole(ctx, cache.Blob(ref))
 	if err != nil {
 		return nil, nil, err
 	}

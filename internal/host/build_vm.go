@@ -22,7 +22,7 @@ type buildVM struct {
 func (b *builds) bootFor(record *sandbox.Build) build.Boot {
 	policy := cmp.Or(record.Recipe.Network, &sandbox.NetworkPolicy{Default: sandbox.NetworkAllow})
 	return func(ctx context.Context, image sandbox.Image, disk string) (build.VM, error) {
-		from := vm.Origin{Image: image, Shape: record.Shape, Cold: true}
+		from := vm.Origin{Image: image, Shape: record.Shape, Cold: true, Whole: true}
 		if disk != "" {
 			from.Saved = &sandbox.Saved{Manifest: disk}
 		}

@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"time"
 
+	"sandbar/internal/blockserver"
 	"sandbar/internal/host/localdisk"
 	"sandbar/internal/host/node"
 	"sandbar/internal/host/vm"
@@ -58,6 +59,7 @@ type Config struct {
 	Network vm.Network
 	Builder Builder
 	// These are as in vm.Config.
+	Blocks           *blockserver.Supervisor
 	Driver           vmm.Driver
 	Kept             []vmm.Driver
 	Agent            []byte
@@ -91,7 +93,7 @@ func New(ctx context.Context, cfg Config) (*Host, error) {
 		return nil, err
 	}
 	if h.VMs, err = vm.NewManager(ctx, vm.Config{
-		Node: h.Node, Driver: cfg.Driver, Kept: cfg.Kept, Agent: cfg.Agent, Disk: cfg.Disk, Network: cfg.Network, Cache: cfg.Cache,
+		Node: h.Node, Driver: cfg.Driver, Kept: cfg.Kept, Agent: cfg.Agent, Disk: cfg.Disk, Network: cfg.Network, Cache: cfg.Cache, Blocks: cfg.Blocks,
 		EgressCap: h.readEgressCap, OnHold: func(held *vm.VM) { h.RingOwner(held) }, ConcurrentStarts: cfg.ConcurrentStarts,
 	}); err != nil {
 		return nil, err

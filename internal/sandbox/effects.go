@@ -6,8 +6,9 @@ import "time"
 type Result struct {
 	// Saved is the snapshot that a suspend, stop or capture put in S3.
 	Saved *Saved
-	// Parent and VMM describe a VM that was started.
+	// Parent, Origin and VMM describe a VM that was started.
 	Parent string
+	Origin string
 	VMM    string
 }
 
@@ -25,7 +26,7 @@ func (s *Sandbox) Succeed(result Result, now time.Time) {
 		if work == WorkBoot && s.Saved != nil {
 			s.Saved = s.Saved.WithoutMemory()
 		}
-		s.State, s.Failure, s.Parent, s.VMM = Running, nil, result.Parent, result.VMM
+		s.State, s.Failure, s.Parent, s.Origin, s.VMM = Running, nil, result.Parent, result.Origin, result.VMM
 		s.startClock(now)
 	case WorkPause:
 		s.State = Paused

@@ -182,7 +182,7 @@ func (s *Sandbox) leaveHost(now time.Time) {
 		s.Boot++
 	}
 	s.stopClock(now)
-	s.Host, s.HostLost, s.GoneHost, s.Parent, s.UpdatedAt = "", false, "", "", now
+	s.Host, s.HostLost, s.GoneHost, s.Parent, s.Origin, s.UpdatedAt = "", false, "", "", "", now
 	s.Epoch++
 }
 

@@ -104,6 +104,8 @@ type Sandbox struct {
 	Saved *Saved `json:"saved,omitempty"`
 	// Parent is the manifest that the VM's next snapshot is compared with.
 	Parent string `json:"parent,omitempty"`
+	// Origin is the manifest that the VM was started from, if it reads that on demand.
+	Origin string `json:"origin,omitempty"`
 
 	// Line holds the unfinished operations, in the order in which they run.
 	Line    []Operation `json:"line,omitempty"`
@@ -202,6 +204,9 @@ func (s *Sandbox) Pins() []string {
 	pins := s.Image.Blobs()
 	if s.Parent != "" {
 		pins = append(pins, s.Parent)
+	}
+	if s.Origin != "" {
+		pins = append(pins, s.Origin)
 	}
 	if s.Saved != nil {
 		pins = append(pins, s.Saved.Manifest)

@@ -7,6 +7,7 @@ package vmm
 import (
 	"context"
 	"errors"
+	"path/filepath"
 
 	"sandbar/internal/sparse"
 )
@@ -27,6 +28,9 @@ type Info struct {
 	// Setup is a digest of the devices and boot settings that Boot gives a VM.
 	// A restored VM keeps those that it was booted with.
 	Setup string
+	// RestoresLazily says that Restore needs no Kernel and no Initramfs, and reads
+	// only as much of the memory as the guest uses. So that file may be a served one.
+	RestoresLazily bool
 }
 
 // Spec describes one VM. Restore needs the same shape and the same content in
@@ -44,7 +48,7 @@ type Spec struct {
 	Kernel    string
 	Initramfs string
 	// Disk is the writable first drive. The caller owns it and may read it
-	// while the VM is paused or gone. It is on the same file system as Dir.
+	// while the VM is paused or gone. It is served, or on the same file system as Dir.
 	// A flush by the guest returns once this file is synced on the host. Only a
 	// VM that Firecracker booted without that setting, and its clones, lack this.
 	Disk string
@@ -52,7 +56,13 @@ type Spec struct {
 	ReadOnly []string
 	// NetNS is the path of a network namespace that holds guest.TapName.
 	NetNS string
+	// Served is optional: a directory whose files are fetched as they are read. A drive may be
+	// one of them. They cannot be linked, and a read may wait for long, so only the VMM opens them.
+	Served string `json:",omitempty"`
 }
+
+// Serves says whether path is that of a served file.
+func (s Spec) Serves(path string) bool { return s.Served != "" && filepath.Dir(path) == s.Served }
 
 // Image is a VM's state and its whole memory, as files.
 type Image struct {
@@ -60,14 +70,22 @@ type Image struct {
 	Memory string
 }
 
-// Capture is the result of VM.Snapshot.
+// Capture is a finished snapshot.
 type Capture struct {
 	Image
 	// Tracked says that Memory differs only within Changed from the image that
 	// this VM was last restored from or captured to.
 	Tracked bool
 	Changed []sparse.Range
+	// Overlay says that Memory has only the ranges Own. The rest is as in the served
+	// image that the VM was restored from, and the caller may write that to the file.
+	Overlay bool
+	Own     []sparse.Range
 }
+
+// Finish is the part of a snapshot for which the guest need not stand still. Call it
+// once, before the next Snapshot. If ctx has ended, it only frees the snapshot's space.
+type Finish func(ctx context.Context) (Capture, error)
 
 // Driver starts VMs and finds them again.
 type Driver interface {
@@ -89,17 +107,20 @@ type Driver interface {
 	Console(spec Spec) ([]byte, error)
 }
 
-// VM is one running monitor. Calls are not concurrent, except to Done.
+// VM is one running monitor. Calls are not concurrent, except to PID, Done, Kill and Touched.
 type VM interface {
 	PID() int
 	// Pause and Resume succeed if the VM is already so.
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
-	// Snapshot writes a paused VM's state and memory to new files in dir, which
-	// is on the same file system as Spec.Dir, and flushes Spec.Disk. The VM stays
-	// paused and may be resumed. The caller may link, rename or unlink the
-	// files, but not alter them.
-	Snapshot(ctx context.Context, dir string) (Capture, error)
+	// Snapshot takes a paused VM's state and memory, and flushes Spec.Disk. The VM stays
+	// paused, and may be resumed at once. Finish writes new files in dir, which is on the same
+	// file system as Spec.Dir. The caller may link, rename or unlink them, but not alter them.
+	Snapshot(ctx context.Context, dir string) (Finish, error)
+	// Touched returns the ranges of a lazily restored image that the guest has used so far, if it can tell.
+	Touched() []sparse.Range
+	// Kill ends the process, waits for that, and removes nothing.
+	Kill(ctx context.Context) error
 	// Done is closed when the process ends, as it does when the guest panics,
 	// reboots or powers off.
 	Done() <-chan struct{}

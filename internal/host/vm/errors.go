@@ -72,6 +72,9 @@ func (e DeadStartError) Unwrap() error { return e.error }
 // explainDeadStart adds what is known of the VM's end to the error of its start,
 // if it has ended. Call it before Destroy, which removes the evidence.
 func (v *VM) explainDeadStart(err error, booting bool) error {
+	if doom := context.Cause(v.doomed); err != nil && doom != nil {
+		return doom
+	}
 	if err == nil || v.monitor == nil || v.Alive() || errors.As(err, new(DeadStartError)) {
 		return err
 	}

@@ -23,6 +23,8 @@ const (
 	// once that copy has been synced, if the drive passes on the guest's flushes from then.
 	syncedFile = "synced"
 	syncedMark = "synced"
+	// doomedFile holds the error for which the host killed the VM, if a block could not be had.
+	doomedFile = "doomed"
 )
 
 // State is a VM's state.json. It is written once the VM is fit to be a sandbox,
@@ -42,10 +44,15 @@ type State struct {
 	HonoursFlushes bool `json:"honours_flushes,omitempty"`
 	// HostBoot is the kernel's boot id under which it runs. The first release left it empty.
 	HostBoot string `json:"host_boot,omitempty"`
+	// OnDemand is nil if it has all its files whole.
+	OnDemand *OnDemand `json:"on_demand,omitempty"`
 }
 
 func (v *VM) dir() string             { return filepath.Join(v.manager.dir(), v.Spec.ID) }
 func (v *VM) path(name string) string { return filepath.Join(v.dir(), name) }
+
+// diskFile holds what the guest writes. It is Spec.Disk, unless that is served: it is then an overlay.
+func (v *VM) diskFile() string { return v.path("disk") }
 
 // saveState makes the VM outlive the daemon. It does not wait for the sync: only a
 // power cut can lose the file, and that ends the VM too.
@@ -65,7 +72,7 @@ func (v *VM) syncSoon() error {
 	if err := disk.Touch(mark); err != nil {
 		return err
 	}
-	paths, trusted, id := []string{v.path(stateFile), v.dir(), v.manager.dir(), v.Spec.Disk}, v.HonoursFlushes, v.Sandbox
+	paths, trusted, id := []string{v.path(stateFile), v.dir(), v.manager.dir(), v.diskFile()}, v.HonoursFlushes, v.Sandbox
 	go func() {
 		var err error
 		for _, path := range paths {

@@ -83,13 +83,14 @@ func (v *VM) awaitFlush(synced <-chan error, overruled func() string) string {
 	}
 }
 
-// diskActivity changes whenever the guest writes to its disk, or the host writes
-// that out. The host sees both without help from the guest's agent.
+// diskActivity changes whenever the guest writes to its disk, waits for a block, or the host writes
+// that out. The host sees all that without help from the guest's agent.
 type diskActivity struct {
 	modifiedNano int64
 	writeback    localdisk.Writeback
+	waitedNano   int64
 }
 
 func (v *VM) diskActivity() diskActivity {
-	return diskActivity{v.manager.Disk.Stat(v.Spec.Disk).ModifiedNano, v.manager.Disk.Writeback(v.Spec.Disk)}
+	return diskActivity{v.manager.Disk.Stat(v.diskFile()).ModifiedNano, v.manager.Disk.Writeback(v.diskFile()), v.waitedAt()}
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"sandbar/internal/blockserver"
 	"sandbar/internal/host/localdisk"
 	"sandbar/internal/host/node"
 	"sandbar/internal/sandbox"
@@ -26,10 +27,11 @@ const maxRecentImages = 32
 
 // Cache is what VMs need of the host's copies of layers and snapshots; see cache.Cache.
 type Cache interface {
-	Has(ref string) bool
-	Blob(ctx context.Context, ref string) (*cache.Entry, error)
-	Snapshot(ctx context.Context, ref string) (*cache.Snapshot, error)
-	Disk(ctx context.Context, ref string) (*cache.Snapshot, error)
+	Load(ctx context.Context, startsFrom string, wants ...cache.Want) ([]*cache.Entry, error)
+	Partial(ctx context.Context, file cache.File) (*cache.Entry, error)
+	Hold(file cache.File) (release func())
+	Recovered()
+	NoteStart(ctx context.Context, ref string, touched snapshot.StartList)
 	Save(ctx context.Context, request snapshot.SaveRequest) (snapshot.Saved, error)
 }
 
@@ -45,6 +47,8 @@ type Config struct {
 	Disk    localdisk.FS
 	Network Network
 	Cache   Cache
+	// Blocks is nil on a machine that cannot load on demand, where every file is fetched whole.
+	Blocks *blockserver.Supervisor
 	// EgressCap reads an organization's cap, which is nil if it has none.
 	EgressCap func(ctx context.Context, org string) (*sandbox.NetworkPolicy, error)
 	// OnHold is told of each VM that is held. It must not block, and must not use the VM.

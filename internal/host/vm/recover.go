@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"sandbar/internal/host/localdisk"
+	"sandbar/internal/snapshot/cache"
 	"sandbar/internal/vmm"
 )
 
@@ -33,6 +34,9 @@ func (m *Manager) Recover(ctx context.Context) (found []*VM, _ error) {
 			// One VM must not keep the others from their host. Its worker finds a crash.
 			slog.Error("cannot take up a VM; ending it", "sandbox_id", v.Sandbox, "error", errors.Join(err, v.Kill(ctx)))
 		}
+		if err := v.resumeOnDemand(ctx); err != nil {
+			return nil, fmt.Errorf("take up the files of VM %s: %w", name, err)
+		}
 		// Directories sort by age, so an earlier VM of this sandbox is of an older epoch.
 		if i := slices.IndexFunc(found, func(older *VM) bool { return older.Sandbox == v.Sandbox }); i >= 0 {
 			found[i].Destroy()
@@ -44,6 +48,9 @@ func (m *Manager) Recover(ctx context.Context) (found []*VM, _ error) {
 		slog.Info("took up a VM", "sandbox_id", v.Sandbox, "alive", v.Alive())
 		v.OnRemoved(m.Node.Capacity.ReserveAnyway(v.Shape).Release)
 		v.watchDisk()
+	}
+	if m.Cache.Recovered(); m.Blocks != nil {
+		m.Blocks.Recovered()
 	}
 	return found, nil
 }
@@ -78,11 +85,7 @@ func (v *VM) attach(ctx context.Context) error {
 	}
 	// Holding a cached layer keeps it shared with the VMs that start later.
 	for _, ref := range v.Image.Blobs() {
-		if m.Cache.Has(ref) {
-			if blob, err := m.Cache.Blob(ctx, ref); err == nil {
-				v.OnRemoved(blob.Release)
-			}
-		}
+		v.OnRemoved(m.Cache.Hold(cache.Blob(ref)))
 	}
 	return nil
 }

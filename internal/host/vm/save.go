@@ -6,8 +6,11 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/VictoriaMetrics/metrics"
+
 	"sandbar/internal/sandbox"
 	"sandbar/internal/snapshot"
+	"sandbar/internal/vmm"
 )
 
 // SaveOptions describe a snapshot that is to be taken.
@@ -30,6 +33,8 @@ type Save struct {
 	options SaveOptions
 	request snapshot.SaveRequest
 	flushed bool
+	// finish is set from when the memory has been captured until its files are made.
+	finish  vmm.Finish
 	release func()
 }
 
@@ -50,6 +55,7 @@ func (v *VM) BeginSave(ctx context.Context, options SaveOptions) (*Save, error) 
 	}
 	request := snapshot.SaveRequest{
 		Owner: options.Owner, Parent: options.Parent, DiskParent: options.NewerDisk, Disk: filepath.Join(dir, "writable"), Blobs: v.Image.Blobs(),
+		Touched: v.likelyTouched(options.DiskOnly),
 	}
 	if options.DiskOnly {
 		request.Parent, request.DiskParent = cmp.Or(options.NewerDisk, options.Parent), ""
@@ -57,39 +63,74 @@ func (v *VM) BeginSave(ctx context.Context, options SaveOptions) (*Save, error) 
 	return &Save{vm: v, options: options, request: request, release: release}, nil
 }
 
-// Capture pauses the guest and copies its state to files. flushed says whether the
-// guest has just written out its page cache.
+// Capture pauses the guest for the VMM's snapshot and a clone of the disk, and for nothing
+// else. flushed says whether the guest has just written out its page cache.
 func (s *Save) Capture(ctx context.Context, flushed bool) error {
 	v := s.vm
 	if s.flushed = flushed; v.Alive() || !s.options.DiskOnly {
+		if v.Running() && !s.options.EndsVM {
+			v.frozenAt = time.Now()
+		}
 		if err := v.Pause(ctx); err != nil {
 			return err
 		}
 	}
 	if s.options.DiskOnly {
-		return Failed("copy the disk", v.manager.Disk.Clone(s.request.Disk, v.Spec.Disk))
+		return Failed("copy the disk", s.cloneDisk())
 	}
 	// The VMM reports changes since its last capture. They are of use only if that one was saved as the parent.
-	tracked := v.baseline == s.options.Parent && v.baseline != ""
+	s.request.Tracked = v.baseline == s.options.Parent && v.baseline != ""
 	v.baseline = ""
-	err := v.callMonitor(ctx, func(ctx context.Context) error {
-		capture, err := v.monitor.Snapshot(ctx, filepath.Dir(s.request.Disk))
-		s.request.State, s.request.Memory = capture.State, capture.Memory
-		s.request.Tracked, s.request.Changed = tracked && capture.Tracked, capture.Changed
+	err := v.callMonitor(ctx, func(ctx context.Context) (err error) {
+		s.finish, err = v.monitor.Snapshot(ctx, filepath.Dir(s.request.Disk))
 		return err
 	})
 	if err == nil {
 		// Clone before resuming: the saved memory holds the guest's page cache,
 		// which matches the disk only as it is now.
-		err = v.manager.Disk.Clone(s.request.Disk, v.Spec.Disk)
+		err = s.cloneDisk()
 	}
-	s.request.VMM = snapshot.VMM{Name: v.Compat.VMM, Version: v.Compat.Version, CPU: v.Compat.CPU}
 	return Failed("take the snapshot", err)
 }
 
-// Upload puts what Capture copied in S3. Its error may wrap ErrStorage.
+func (s *Save) cloneDisk() (err error) {
+	if s.request.DiskOverlay, err = s.vm.diskOverlay(); err != nil {
+		return err
+	}
+	return s.vm.manager.Disk.Clone(s.request.Disk, s.vm.diskFile())
+}
+
+var pauseBuckets = []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60}
+
+func (v *VM) noteThaw() {
+	if !v.frozenAt.IsZero() {
+		metrics.GetOrCreatePrometheusHistogramExt("sandbar_checkpoint_pause_seconds", pauseBuckets).UpdateDuration(v.frozenAt)
+		v.frozenAt = time.Time{}
+	}
+}
+
+// finishMemory makes the files of the captured memory, if there is any.
+func (s *Save) finishMemory(ctx context.Context) error {
+	v, finish := s.vm, s.finish
+	if s.finish = nil; finish == nil {
+		return nil
+	}
+	capture, err := finish(ctx)
+	s.request.State, s.request.Memory = capture.State, capture.Memory
+	s.request.Tracked, s.request.Changed = s.request.Tracked && capture.Tracked, capture.Changed
+	s.request.VMM = snapshot.VMM{Name: v.Compat.VMM, Version: v.Compat.Version, CPU: v.Compat.CPU}
+	if capture.Overlay {
+		s.request.MemoryOverlay = &snapshot.Overlay{Own: capture.Own, Under: v.under[snapshot.Memory]}
+	}
+	return err
+}
+
+// Upload puts what Capture took in S3. Its error may wrap ErrStorage.
 func (s *Save) Upload(ctx context.Context) (*sandbox.Saved, error) {
 	v, began := s.vm, time.Now().UTC()
+	if err := s.finishMemory(ctx); err != nil {
+		return nil, Failed("take the snapshot", err)
+	}
 	uploaded, err := v.manager.Cache.Save(ctx, s.request)
 	if err != nil {
 		return nil, Failed("save the snapshot", fromStorage(err))
@@ -104,6 +145,9 @@ func (s *Save) Upload(ctx context.Context) (*sandbox.Saved, error) {
 
 // Close removes the snapshot's files, and gives back their space and the turn.
 func (s *Save) Close() {
+	abandoned, abandon := context.WithCancel(context.Background())
+	abandon()
+	_ = s.finishMemory(abandoned)                                 // it frees what a capture that was never uploaded has left
 	_ = s.vm.manager.Disk.RemoveAll(filepath.Dir(s.request.Disk)) // the next save, or Destroy, tries again
 	s.release()
 }

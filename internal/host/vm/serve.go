@@ -76,7 +76,7 @@ type Probe struct {
 
 // StartProbe gives the agent the AgentTimeout to answer. Call Stop when done with the probe.
 func (v *VM) StartProbe(ctx context.Context) *Probe {
-	ctx, cancel := context.WithTimeout(ctx, v.manager.AgentTimeout)
+	ctx, cancel := v.withPatience(ctx, v.manager.AgentTimeout, context.DeadlineExceeded)
 	done := make(chan struct{})
 	probe := &Probe{Done: done, cancel: cancel, vm: v, configured: v.configured}
 	go func() {

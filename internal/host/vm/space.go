@@ -10,6 +10,8 @@ import (
 
 	"sandbar/internal/host/volume"
 	"sandbar/internal/sandbox"
+	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/cache"
 	"sandbar/internal/syncutil"
 )
 
@@ -19,7 +21,7 @@ func (v *VM) Held() bool { return syncutil.Closed(v.held) }
 
 // watchDisk must follow the setting of v.monitor, which hold reads.
 func (v *VM) watchDisk() {
-	v.OnRemoved(v.manager.Node.Volume.Watch(v.Spec.Disk, v.memoryBytes(), v.hold).Forget)
+	v.OnRemoved(v.manager.Node.Volume.Watch(v.diskFile(), v.memoryBytes(), v.hold).Forget)
 }
 
 func (v *VM) memoryBytes() int64 { return int64(v.Shape.MemoryMiB) << 20 }
@@ -28,7 +30,7 @@ func (v *VM) memoryBytes() int64 { return int64(v.Shape.MemoryMiB) << 20 }
 // an upload or a table that does not answer.
 func (v *VM) hold() {
 	life := v.manager.life
-	slog.Warn("the volume is filling; holding a VM", "vm", v.Spec.ID, "disk_bytes", v.manager.Disk.Stat(v.Spec.Disk).Allocated)
+	slog.Warn("the volume is filling; holding a VM", "vm", v.Spec.ID, "disk_bytes", v.manager.Disk.Stat(v.diskFile()).Allocated)
 	metrics.GetOrCreateCounter("sandbar_guests_held_total").Inc()
 	close(v.held)
 	v.manager.OnHold(v)
@@ -70,12 +72,36 @@ func (v *VM) cloneDisk(cached string) error {
 		return err
 	}
 	defer release()
-	return m.Disk.Clone(v.Spec.Disk, cached)
+	return m.Disk.Clone(v.diskFile(), cached)
+}
+
+// HoldDiskParent keeps in the cache the disk that the VM's next save builds on. With
+// reflinks, that save then reads only what has changed, and the two files share the rest.
+func (v *VM) HoldDiskParent(ref string) {
+	if ref == v.diskParent || v.manager.Node.Volume.CopyBytes(1) > 0 {
+		return
+	}
+	former := v.releaseDiskParent
+	v.diskParent, v.releaseDiskParent = ref, v.manager.Cache.Hold(cache.File{Ref: ref, Part: snapshot.Disk})
+	if former != nil {
+		former()
+	} else {
+		v.OnRemoved(func() { v.releaseDiskParent() })
+	}
+}
+
+// Queued is how long the VM's saves have waited for their turn and their space, in all. v may be nil.
+func (v *VM) Queued() time.Duration {
+	if v == nil {
+		return 0
+	}
+	return v.queued
 }
 
 // admitSave waits for the save's turn, and then for its space. In that order, saves that
 // only wait claim no space, and the claim goes by the disk as it is just before the copy.
 func (v *VM) admitSave(ctx context.Context, options SaveOptions) (release func(), err error) {
+	defer func(began time.Time) { v.queued += time.Since(began) }(time.Now())
 	turns := v.manager.suspendTurns
 	if !options.EndsVM {
 		turns = v.manager.checkpointTurns
@@ -84,7 +110,7 @@ func (v *VM) admitSave(ctx context.Context, options SaveOptions) (release func()
 		ctx, cancel = v.WhileAlive(ctx, v.manager.Node.Settings.TimeLimit(v.Shape))
 		defer cancel()
 	}
-	save := volume.Save{Disk: v.Spec.Disk, EndsVM: options.EndsVM}
+	save := volume.Save{Disk: v.diskFile(), EndsVM: options.EndsVM}
 	if !options.DiskOnly {
 		save.Memory = v.memoryBytes()
 	}

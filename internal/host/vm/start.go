@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"sandbar/internal/guest"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/settings"
@@ -22,6 +20,9 @@ type Origin struct {
 	Saved *sandbox.Saved
 	// Cold boots the kernel from the disk alone. Otherwise Saved's memory is restored.
 	Cold bool
+	// Whole has every file fetched before the VM starts. It is for a VM that no sandbox's
+	// record stands for, since nothing would keep what it has yet to read from collection.
+	Whole bool
 }
 
 // Start returns a running VM that belongs to no sandbox yet, and so would not outlive
@@ -49,7 +50,7 @@ func (m *Manager) Start(ctx context.Context, from Origin) (*VM, error) {
 
 func (v *VM) start(ctx context.Context, driver vmm.Driver, from Origin) error {
 	m := v.manager
-	memory, releaseMemory, err := v.prepare(ctx, from)
+	memory, releaseMemory, err := v.prepare(ctx, from, driver.Info())
 	if err != nil {
 		return err
 	}
@@ -67,6 +68,10 @@ func (v *VM) start(ctx context.Context, driver vmm.Driver, from Origin) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	// The monitor reads the guest's files as it starts, and a damaged block would keep it waiting.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(v.doomed, cancel)()
 	if from.Cold {
 		v.monitor, err = driver.Boot(ctx, v.Spec)
 	} else {
@@ -74,62 +79,21 @@ func (v *VM) start(ctx context.Context, driver vmm.Driver, from Origin) error {
 		v.restored, v.baseline = true, v.Parent
 	}
 	if err != nil {
+		if doom := context.Cause(v.doomed); doom != nil {
+			return doom
+		}
 		return Failed("start the VM", m.Node.Health.StartFailed(ctx, err))
 	}
 	m.Node.Health.StartSucceeded()
 	v.power = running
 	v.watchDisk()
+	v.watchBlocks()
 	m.NoteImage(from.Image.Digest)
 	if from.Cold || m.Driver.Info().Emulated {
 		// An emulated guest's first answer is most of the work of starting it.
 		err = v.awaitAgent(ctx, patience)
 	}
 	return v.explainDeadStart(err, from.Cold)
-}
-
-// prepare makes the VM's files and namespace. Call release once the VMM has opened memory.
-func (v *VM) prepare(ctx context.Context, from Origin) (memory vmm.Image, release func(), err error) {
-	m := v.manager
-	if err := m.Disk.MkdirAll(v.Spec.Dir); err != nil {
-		return memory, nil, err
-	}
-	release = func() {}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		if err = v.fetchImage(ctx); err != nil || !from.Cold {
-			return Failed("fetch the template", fromStorage(err))
-		}
-		// A boot takes this host's agent in place of the one that the template was built with.
-		v.Spec.Initramfs, err = m.Disk.WithAgent(v.Spec.Initramfs, m.Agent, v.path("initramfs"))
-		return Failed("prepare the guest's agent", err)
-	})
-	group.Go(func() error {
-		ns, err := m.Network.Create(v.Spec.NetNS)
-		if err == nil {
-			v.connect(ns)
-		}
-		return Failed("set up the network", m.Node.Health.StartFailed(ctx, err))
-	})
-	group.Go(func() error {
-		if from.Saved == nil {
-			return Failed("make the disk", m.Disk.FormatDisk(ctx, v.Spec.Disk, from.Shape.DiskMiB))
-		}
-		fetch := m.Cache.Snapshot
-		if from.Cold {
-			fetch = m.Cache.Disk
-		}
-		files, err := fetch(ctx, v.Parent)
-		if err != nil {
-			return Failed("fetch the snapshot", fromStorage(err))
-		}
-		memory, release = vmm.Image{State: files.State, Memory: files.Memory}, files.Release
-		return Failed("copy the disk", v.cloneDisk(files.Disk))
-	})
-	if err := group.Wait(); err != nil {
-		release()
-		return memory, nil, err
-	}
-	return memory, release, nil
 }
 
 // growDisk lengthens a saved disk that is smaller than the VM's shape, and has the guest
@@ -139,7 +103,7 @@ func (v *VM) growDisk(ctx context.Context, from Origin) (grows bool, err error) 
 	if !from.Cold || from.Saved == nil {
 		return false, nil
 	}
-	if grows, err = v.manager.Disk.ExtendDisk(v.Spec.Disk, v.Shape.DiskMiB); err != nil || !grows {
+	if grows, err = v.manager.Disk.ExtendDisk(v.diskFile(), v.Shape.DiskMiB); err != nil || !grows {
 		return false, err
 	}
 	plain := v.Spec.Initramfs
@@ -147,31 +111,8 @@ func (v *VM) growDisk(ctx context.Context, from Origin) (grows bool, err error) 
 	return true, v.manager.Disk.WithGrowTools(ctx, plain, v.Spec.Initramfs)
 }
 
-func (v *VM) fetchImage(ctx context.Context) error {
-	refs := v.Image.Blobs()
-	paths, releases := make([]string, len(refs)), make([]func(), len(refs))
-	group, ctx := errgroup.WithContext(ctx)
-	for i, ref := range refs {
-		group.Go(func() error {
-			blob, err := v.manager.Cache.Blob(ctx, ref)
-			if err == nil {
-				paths[i], releases[i] = blob.Path, blob.Release
-			}
-			return err
-		})
-	}
-	err := group.Wait()
-	for _, release := range releases {
-		if release != nil {
-			v.OnRemoved(release)
-		}
-	}
-	v.Spec.Kernel, v.Spec.Initramfs, v.Spec.ReadOnly = paths[0], paths[1], paths[2:]
-	return err
-}
-
 func (v *VM) awaitAgent(ctx context.Context, limit time.Duration) error {
-	ctx, giveUp := context.WithTimeoutCause(ctx, limit, sandbox.Errorf(sandbox.CodeRuntimeFailure, "the guest did not start within %s", limit))
+	ctx, giveUp := v.withPatience(ctx, limit, sandbox.Errorf(sandbox.CodeRuntimeFailure, "the guest did not start within %s", limit))
 	defer giveUp()
 	ctx, cancel := v.WhileAlive(ctx, 2*limit) // longer, so that the limit above gives the cause
 	defer cancel()
@@ -217,6 +158,8 @@ func (v *VM) Assign(ctx context.Context, record *sandbox.Sandbox, booted bool) e
 	}
 	if err = v.explainDeadStart(err, false); err != nil {
 		v.Destroy()
+	} else if v.manager.Blocks != nil {
+		go v.recordStart(record.Head() != nil && record.Head().Action == sandbox.Create)
 	}
 	return err
 }

@@ -10,10 +10,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"sandbar/internal/blockserver"
 	"sandbar/internal/guest"
 	"sandbar/internal/host/localdisk"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/settings"
+	"sandbar/internal/snapshot"
 	"sandbar/internal/syncutil"
 	"sandbar/internal/vmm"
 )
@@ -45,6 +47,22 @@ type VM struct {
 	restored bool
 	// baseline is the manifest that the VMM's record of changed memory starts from.
 	baseline string
+	// frozenAt is when a checkpoint paused the guest. It is zero once that runs again.
+	frozenAt time.Time
+	queued   time.Duration
+
+	diskParent        string
+	releaseDiskParent func()
+
+	// blocks is nil unless the guest reads files through the block server.
+	blocks *blockserver.User
+	// under reads the memory and the disk that the guest started from, if they are among those files.
+	under map[snapshot.Part]*snapshot.Reader
+	// doomed ends, with the cause, if the guest needs a block that cannot be had.
+	doomed context.Context
+	doom   context.CancelCauseFunc
+	// touched is what the guest used as it started. The list is replaced, never changed.
+	touched atomic.Pointer[snapshot.StartList]
 }
 
 // power is whether the guest's processors run.
@@ -58,8 +76,10 @@ const (
 
 func (m *Manager) newVM(id string) *VM {
 	dir := filepath.Join(m.dir(), id)
+	doomed, doom := context.WithCancelCause(context.Background())
 	return &VM{
 		manager: m, monitorCalls: semaphore.NewWeighted(1), held: make(chan struct{}),
+		under: map[snapshot.Part]*snapshot.Reader{}, doomed: doomed, doom: doom,
 		State: State{Versioned: localdisk.Versioned{Version: localdisk.StateVersion}, Spec: vmm.Spec{
 			ID: id, Dir: filepath.Join(dir, "vmm"), Disk: filepath.Join(dir, "disk"), NetNS: filepath.Join(dir, "netns"),
 		}},
@@ -96,7 +116,7 @@ func (v *VM) Console() ([]byte, error) { return v.manager.Driver.Console(v.Spec)
 
 // WhileAlive bounds a call to the guest, which would otherwise wait for ever on a dead or held VM.
 func (v *VM) WhileAlive(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	ctx, stop := context.WithTimeout(ctx, limit)
+	ctx, stop := v.withPatience(ctx, limit, context.DeadlineExceeded)
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		select {
@@ -123,6 +143,9 @@ func (v *VM) Pause(ctx context.Context) error {
 	if v.power == paused {
 		return nil
 	}
+	if err := v.awaitBlocks(ctx); err != nil {
+		return Failed("pause the VM", err)
+	}
 	v.power, v.configured = unknown, nil
 	if err := v.callMonitor(ctx, v.monitor.Pause); err != nil {
 		return Failed("pause the VM", err)
@@ -148,6 +171,7 @@ func (v *VM) resume(ctx context.Context) error {
 	})
 	if err == nil {
 		v.power = running
+		v.noteThaw()
 	}
 	return Failed("resume the VM", err)
 }

@@ -43,20 +43,23 @@ func (b *BootSnapshots) OwnerFor(record *sandbox.Sandbox) string {
 	return record.Org
 }
 
-// Restore starts a VM from the boot snapshot of image in shape. A snapshot that turns
-// out damaged is made again, since it holds nothing of a user's.
-func (b *BootSnapshots) Restore(ctx context.Context, owner string, image sandbox.Image, shape sandbox.Shape) (*vm.VM, error) {
+// Restore starts a VM from the boot snapshot of from's image and shape, and passes it to first.
+// That destroys the VM if it fails. A snapshot that turns out damaged by then is made again,
+// since it holds nothing of a user's.
+func (b *BootSnapshots) Restore(ctx context.Context, owner string, from vm.Origin, first func(*vm.VM) error) (_ *vm.VM, err error) {
 	for damaged := ""; ; {
-		booted, err := b.findOrMake(ctx, owner, image, shape, damaged)
-		if err != nil {
+		if from.Saved, err = b.findOrMake(ctx, owner, from.Image, from.Shape, damaged); err != nil {
 			return nil, err
 		}
-		started, err := b.vms.Start(ctx, vm.Origin{Image: image, Shape: shape, Saved: booted})
+		started, err := b.vms.Start(ctx, from)
+		if err == nil {
+			err = first(started)
+		}
 		if _, isDamage := errors.AsType[*snapshot.DamageError](err); !isDamage || damaged != "" {
 			return started, err
 		}
 		slog.Warn("a boot snapshot is damaged; making it again", "error", err)
-		damaged = booted.Manifest
+		damaged = from.Saved.Manifest
 	}
 }
 
@@ -131,7 +134,7 @@ func (b *BootSnapshots) findFromBuild(ctx context.Context, owner string, image s
 	if image.Owner == sandbox.BuiltinOrg || !image.BootsServices() {
 		return nil, nil
 	}
-	all, err := store.BootSnapshots.List(ctx, b.node.Store, store.BootSnapshotsOf(owner))
+	all, err := store.BootSnapshots.List(ctx, b.node.Store, store.BootSnapshotsOfImage(owner, image.Digest))
 	for _, each := range all {
 		usable := each.Saved.Manifest != damaged && b.vms.CanRestore(*each.Saved.Memory)
 		// A host of the first release names no setup, and boots every image as if it had no Startup.

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"sandbar/internal/sandbox"
+	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/cache"
 	"sandbar/internal/store"
 	"sandbar/internal/syncutil"
 )
@@ -68,12 +70,12 @@ func (p preparer) prepare(ctx context.Context, name, digest string) (bool, error
 	if err != nil || len(release.Image.Start) == 0 {
 		return err == nil, err
 	}
+	var blobs []cache.Want
 	for _, ref := range release.Image.Blobs() {
-		blob, err := p.vms.Cache.Blob(ctx, ref)
-		if err != nil {
-			return false, err
-		}
-		blob.Release()
+		blobs = append(blobs, cache.Want{File: cache.Blob(ref)})
+	}
+	if err := p.fetch(ctx, blobs); err != nil {
+		return false, err
 	}
 	shape := release.Shape.Or(p.node.Settings.DefaultShape())
 	booted, err := store.BootSnapshots.Find(ctx, p.node.Store, store.BootSnapshotKey(sandbox.BuiltinOrg, digest, shape, p.vms.Setup))
@@ -83,13 +85,23 @@ func (p preparer) prepare(ctx context.Context, name, digest string) (bool, error
 	if err != nil || booted == nil {
 		return false, err
 	}
-	files, err := p.vms.Cache.Snapshot(ctx, booted.Saved.Manifest)
-	if err != nil {
+	var parts []cache.Want
+	for _, part := range []snapshot.Part{snapshot.State, snapshot.Memory, snapshot.Disk} {
+		parts = append(parts, cache.Want{File: cache.File{Ref: booted.Saved.Manifest, Part: part}})
+	}
+	if err := p.fetch(ctx, parts); err != nil {
 		return false, err
 	}
-	files.Release()
 	p.vms.NoteImage(digest)
 	return true, nil
+}
+
+func (p preparer) fetch(ctx context.Context, wants []cache.Want) error {
+	entries, err := p.vms.Cache.Load(ctx, "", wants...)
+	for _, entry := range entries {
+		entry.Release()
+	}
+	return err
 }
 
 // makeIfFirst returns nil if the work is another host's, or there is no room for it now.

@@ -228,15 +228,14 @@ func (p *Pools) warm(ctx context.Context, pool *sandbox.WarmPool, variant string
 }
 
 func (p *Pools) startMember(ctx context.Context, pool *sandbox.WarmPool) (*vm.VM, error) {
-	started, err := p.boots.Restore(ctx, pool.Image.Owner, pool.Image, pool.Shape)
-	if err != nil {
-		return nil, err
-	}
-	// A restored guest's first call is its slowest, so it is made now and not in the claim.
-	if err := started.Configure(ctx, &sandbox.Sandbox{Image: pool.Image}); err != nil {
-		started.Destroy()
-		return nil, err
-	}
-	started.RehearseClaim(ctx)
-	return started, nil
+	from := vm.Origin{Image: pool.Image, Shape: pool.Shape, Whole: true}
+	return p.boots.Restore(ctx, pool.Image.Owner, from, func(started *vm.VM) error {
+		// A restored guest's first call is its slowest, so it is made now and not in the claim.
+		if err := started.Configure(ctx, &sandbox.Sandbox{Image: pool.Image}); err != nil {
+			started.Destroy()
+			return err
+		}
+		started.RehearseClaim(ctx)
+		return nil
+	})
 }

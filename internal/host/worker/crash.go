@@ -42,6 +42,7 @@ func (w *worker) recordCrash(ctx context.Context) (err error) {
 				}
 			}
 		}
+		crash.killedFor = cmp.Or(crash.killedFor, w.vm.DoomedFor())
 		crash.hostRestarted, crash.mayBeTorn, log = w.vm.HostRestarted(), w.vm.MayBeTorn(), log.With("monitor", w.vm.Ending())
 	}
 	cause, remains := judgeCrash(crash)

@@ -104,7 +104,7 @@ func transient(err error) bool {
 
 // crashFacts are what is known of a VM that has ended.
 type crashFacts struct {
-	// killedFor is why the worker itself ended it, if it did.
+	// killedFor is why the host itself ended it, if it did.
 	killedFor     *sandbox.Error
 	hostRestarted bool
 	// disk is nil if it could not be saved.

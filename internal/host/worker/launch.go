@@ -27,7 +27,7 @@ func (w *worker) launch(ctx context.Context, work sandbox.Work) (sandbox.Result,
 		}
 		w.setVM(started)
 	}
-	return sandbox.Result{Parent: w.vm.Parent, VMM: w.vm.Compat.VMM}, nil
+	return sandbox.Result{Parent: w.vm.Parent, Origin: w.vm.Origin(), VMM: w.vm.Compat.VMM}, nil
 }
 
 func (w *worker) reserveAndStart(ctx context.Context, cold bool) (*vm.VM, error) {
@@ -62,13 +62,13 @@ func (w *worker) start(ctx context.Context, cold bool) (started *vm.VM, err erro
 		}
 	}
 	w.Pools.MakeRoom()
+	from := vm.Origin{Image: record.Image, Shape: record.Shape}
 	if record.Saved == nil {
-		started, err = w.Boots.Restore(ctx, w.Boots.OwnerFor(record), record.Image, record.Shape)
-	} else {
-		started, err = w.VMs.Start(ctx, vm.Origin{Image: record.Image, Shape: record.Shape, Saved: record.Saved, Cold: cold})
+		return w.Boots.Restore(ctx, w.Boots.OwnerFor(record), from, func(started *vm.VM) error { return started.Assign(ctx, record, false) })
 	}
-	if err != nil {
+	from.Saved, from.Cold = record.Saved, cold
+	if started, err = w.VMs.Start(ctx, from); err != nil {
 		return nil, err
 	}
-	return started, started.Assign(ctx, record, cold && record.Saved != nil)
+	return started, started.Assign(ctx, record, cold)
 }

@@ -56,6 +56,9 @@ func (w *worker) try(ctx context.Context, op sandbox.Operation) (sandbox.Result,
 	if refusal != nil {
 		return sandbox.Result{}, refused, refusal
 	}
+	if w.tried != op.ID {
+		w.tried, w.queuedBefore = op.ID, w.vm.Queued()
+	}
 	bounded, cancel := context.WithTimeout(ctx, w.timeLimit())
 	defer cancel()
 	result, err := w.do(bounded, op, work)
@@ -64,7 +67,9 @@ func (w *worker) try(ctx context.Context, op sandbox.Operation) (sandbox.Result,
 	}
 	// A large guest's transfer alone can outlast the plain wait, and one failure would then end it.
 	storageWait := settings.ForMemory(w.Node.Settings.StorageWait, w.record.Shape)
-	return result, outcomeOf(w.facts(), err, time.Since(op.StartedAt) < storageWait), err
+	// Time in the queue for saves says nothing of how long storage has been away.
+	queued := max(0, w.vm.Queued()-w.queuedBefore)
+	return result, outcomeOf(w.facts(), err, time.Since(op.StartedAt)-queued < storageWait), err
 }
 
 // writeIfHead is write for a change that applies only while op is at the head of the line.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -41,6 +42,9 @@ type worker struct {
 	killedFor *sandbox.Error
 	// unsavedSince is when the disk of a dead VM first could not be saved.
 	unsavedSince time.Time
+	// tried is the operation that was last tried, and queuedBefore how long the VM's saves had queued before it.
+	tried        string
+	queuedBefore time.Duration
 }
 
 // startWorker needs g.mu. found is the sandbox's VM, if an earlier process left one.
@@ -166,6 +170,8 @@ func (w *worker) converge(ctx context.Context) error {
 
 // settle runs or pauses the VM, and lets callers at it or not, as the record says.
 func (w *worker) settle(ctx context.Context) error {
+	next := saveOptions(w.record, true)
+	w.vm.HoldDiskParent(cmp.Or(next.NewerDisk, next.Parent))
 	if w.record.State == sandbox.Paused {
 		w.gate.close(access.ErrNotHere)
 		return w.vm.Pause(ctx)

@@ -3,6 +3,7 @@ package fake
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync/atomic"
 
@@ -41,8 +42,19 @@ func newCache(disk *Disk, objects Objects, hook Hook) *Cache {
 	return &Cache{disk: disk, objects: objects, hook: hook}
 }
 
-// Has implements host.Cache.
-func (*Cache) Has(string) bool { return true }
+// Hold implements host.Cache.
+func (*Cache) Hold(cache.File) (release func()) { return func() {} }
+
+// Recovered implements host.Cache.
+func (*Cache) Recovered() {}
+
+// NoteStart implements host.Cache.
+func (*Cache) NoteStart(context.Context, string, snapshot.StartList) {}
+
+// Partial implements host.Cache. A fake machine has no block server, so nothing asks for it.
+func (*Cache) Partial(context.Context, cache.File) (*cache.Entry, error) {
+	return nil, errors.ErrUnsupported
+}
 
 // Idle implements host.Cache.
 func (*Cache) Idle() int64 { return 0 }
@@ -53,28 +65,33 @@ func (*Cache) Shed(int64) {}
 // Purge implements host.Cache.
 func (*Cache) Purge(context.Context) error { return nil }
 
-// Blob implements host.Cache.
-func (*Cache) Blob(_ context.Context, ref string) (*cache.Entry, error) {
-	return &cache.Entry{Path: ref, Release: func() {}}, nil
+// Load implements host.Cache. The wants are blobs, and parts of one snapshot at most.
+func (c *Cache) Load(ctx context.Context, _ string, wants ...cache.Want) (entries []*cache.Entry, err error) {
+	var dir string
+	if i := slices.IndexFunc(wants, func(want cache.Want) bool { return want.Part == snapshot.Disk }); i >= 0 {
+		withMemory := slices.ContainsFunc(wants, func(want cache.Want) bool { return want.Part == snapshot.Memory })
+		if dir, err = c.download(ctx, wants[i].Ref, withMemory); err != nil {
+			return nil, err
+		}
+	}
+	for _, want := range wants {
+		entry := &cache.Entry{File: want.File, Path: want.Ref, Release: func() {}}
+		if want.Part != snapshot.Content {
+			entry.Path, entry.Release = dir+"/"+string(want.Part), func() { c.disk.removeAll(dir) }
+		}
+		entries = append(entries, entry)
+	}
+	return entries, nil
 }
 
-// Snapshot implements host.Cache.
-func (c *Cache) Snapshot(ctx context.Context, ref string) (*cache.Snapshot, error) {
-	return c.download(ctx, ref, true)
-}
-
-// Disk implements host.Cache.
-func (c *Cache) Disk(ctx context.Context, ref string) (*cache.Snapshot, error) {
-	return c.download(ctx, ref, false)
-}
-
-func (c *Cache) download(ctx context.Context, ref string, withMemory bool) (*cache.Snapshot, error) {
+// download returns a new directory with the snapshot's files.
+func (c *Cache) download(ctx context.Context, ref string, withMemory bool) (dir string, _ error) {
 	if err := c.hook(ctx, Call{"s3.Get", ref}); err != nil {
-		return nil, err
+		return "", err
 	}
 	saved, err := c.objects.Get(ctx, ref)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	withMemory = withMemory && saved.Memory != nil
 	bytes := saved.Disk.Bytes
@@ -83,21 +100,18 @@ func (c *Cache) download(ctx context.Context, ref string, withMemory bool) (*cac
 	}
 	release, err := c.Reserve(bytes, saved.Disk.Bytes)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	defer release()
-	dir := cacheDir + "/" + strconv.FormatInt(c.downloads.Add(1), 10)
+	dir = cacheDir + "/" + strconv.FormatInt(c.downloads.Add(1), 10)
 	c.disk.mkdirAll(dir)
-	files := &cache.Snapshot{Disk: dir + "/disk", Release: func() { c.disk.removeAll(dir) }}
-	if err = c.disk.Write(files.Disk, saved.Disk); err == nil && withMemory {
-		files.State, files.Memory = dir+"/state", dir+"/memory"
-		err = c.disk.Write(files.Memory, *saved.Memory)
+	if err = c.disk.Write(dir+"/disk", saved.Disk); err == nil && withMemory {
+		err = c.disk.Write(dir+"/memory", *saved.Memory)
 	}
 	if err != nil {
-		files.Release()
-		return nil, err
+		c.disk.removeAll(dir)
 	}
-	return files, nil
+	return dir, err
 }
 
 // Save implements host.Cache.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"sandbar/internal/sandbox"
+	"sandbar/internal/sparse"
 	"sandbar/internal/vmm"
 )
 
@@ -103,6 +104,13 @@ func (monitor) PID() int                { return 0 }
 func (m monitor) Done() <-chan struct{} { return m.guest.done }
 func (monitor) Ending() string          { return "the fake VM ended" }
 
+func (monitor) Touched() []sparse.Range { return nil }
+
+func (m monitor) Kill(context.Context) error {
+	m.guest.Crash()
+	return nil
+}
+
 func (m monitor) call(ctx context.Context, name string, effect func() error) error {
 	if err := m.hook(ctx, Call{name, m.guest.Sandbox()}); err != nil {
 		return err
@@ -124,9 +132,9 @@ func (m monitor) Resume(ctx context.Context) error {
 	return m.call(ctx, "vmm.Resume", func() error { m.guest.setPaused(false); return nil })
 }
 
-func (m monitor) Snapshot(ctx context.Context, dir string) (capture vmm.Capture, _ error) {
-	capture.Image = vmm.Image{State: filepath.Join(dir, "state"), Memory: filepath.Join(dir, "memory")}
-	return capture, m.call(ctx, "vmm.Snapshot", func() error {
+func (m monitor) Snapshot(ctx context.Context, dir string) (vmm.Finish, error) {
+	capture := vmm.Capture{Image: vmm.Image{State: filepath.Join(dir, "state"), Memory: filepath.Join(dir, "memory")}}
+	return func(context.Context) (vmm.Capture, error) { return capture, nil }, m.call(ctx, "vmm.Snapshot", func() error {
 		if !m.guest.Paused() {
 			return errors.New("only a paused VM can be saved")
 		}

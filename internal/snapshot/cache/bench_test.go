@@ -77,7 +77,7 @@ func benchmarkChangedGuest(b *testing.B, dir string, size int64) {
 		}
 	})
 	wake := func(b *testing.B) {
-		files, err := c.Snapshot(b.Context(), child.Ref)
+		files, err := whole(b.Context(), c, child.Ref)
 		st.Must(b, err)
 		files.Release()
 	}

@@ -1,5 +1,7 @@
-// Package cache keeps snapshots and blobs on a host's disk, as sparse read-only
-// files that may be hard-linked into jails.
+// Package cache keeps the files of snapshots and blobs on a host's disk.
+//
+// A whole entry is a sparse read-only file, which may be hard-linked into jails. A partial
+// entry has the blocks that were asked for so far, and guests read it through the block server.
 package cache
 
 import (
@@ -7,12 +9,16 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
 
 	"sandbar/internal/bootid"
 	"sandbar/internal/snapshot"
 )
 
-// Cache is safe for concurrent use, by one process.
+// Cache is safe for concurrent use, by one process. The block server may read it meanwhile.
 type Cache struct {
 	// Reserve, if it is set before use, is asked for the space of each download and
 	// may refuse it. diskBytes is the part of bytes that is a writable disk's.
@@ -21,43 +27,70 @@ type Cache struct {
 	store    *snapshot.Store
 	dir      string
 	maxBytes int64
+	policy   policy
+
+	indexing singleflight.Group
+	// completing lets one partial entry at a time be fetched whole.
+	completing chan struct{}
+	// noted has the starts that NoteStart has dealt with.
+	noted *lru.Cache[notedStart, struct{}]
 
 	mu    sync.Mutex
 	slots map[key]*slot
-	trash []string // directories for unlock to remove
+	// recovering says that VMs of an earlier process may read partial entries that nobody holds yet.
+	recovering bool
+	trash      []string // directories for unlock to remove
 }
 
-// Entry is a blob's file, which stays until Release.
+// policy says which files are fetched whole though they could be read on demand.
+type policy struct {
+	// wholeUpTo is by compressed size. So little arrives sooner in one go than miss by miss.
+	wholeUpTo map[snapshot.Part]int64
+	// A file that has been started from completeAtStarts times is likely to stay in use. The rest of
+	// it is fetched after completeAfter, which leaves the network to those starts.
+	completeAtStarts int
+	completeAfter    time.Duration
+}
+
+var defaultPolicy = policy{
+	wholeUpTo:        map[snapshot.Part]int64{snapshot.Memory: 32 << 20, snapshot.Disk: 8 << 20, snapshot.Content: 1 << 20},
+	completeAtStarts: 3, completeAfter: 30 * time.Second,
+}
+
+// File names one file of a snapshot or a blob.
+type File struct {
+	Ref  string        `json:"ref"`
+	Part snapshot.Part `json:"part"`
+}
+
+// Blob names a blob's only file.
+func Blob(ref string) File { return File{ref, snapshot.Content} }
+
+// Entry is a file that stays on this host until Release.
 type Entry struct {
+	File
+	// Path is that of a whole entry. It is empty for a partial one.
 	Path string
+	// Reader reads a partial entry. It is nil for a whole one.
+	Reader *snapshot.Reader
 	// Release lets the cache evict the file. It may be repeated.
-	Release func()
-}
-
-// Snapshot is a snapshot's files, which stay until Release. State and Memory
-// are empty if it is disk-only or came from Cache.Disk.
-type Snapshot struct {
-	State, Memory, Disk string
-	Manifest            *snapshot.Manifest
-	// Release lets the cache evict the files. It may be repeated.
 	Release func()
 }
 
 // Open takes over dir, keeping the entries that an earlier process left and
 // removing everything else in it. Entries that nobody holds take at most
-// maxBytes of disk.
+// maxBytes of disk, though no partial one is evicted before Recovered.
 func Open(dir string, store *snapshot.Store, maxBytes int64) (*Cache, error) {
-	// Files are never synced, which would slow every suspend and wake, so they
-	// are trusted only until the machine restarts.
-	boot, err := bootid.Read()
+	current, err := bootDir(dir)
 	if err != nil {
-		return nil, fmt.Errorf("open cache %s: %w", dir, err)
+		return nil, err
 	}
 	c := &Cache{
-		store:    store,
-		dir:      filepath.Join(dir, boot),
-		maxBytes: maxBytes,
-		slots:    map[key]*slot{},
+		store: store, dir: current, maxBytes: maxBytes, policy: defaultPolicy,
+		completing: make(chan struct{}, 1), slots: map[key]*slot{}, recovering: true,
+	}
+	if c.noted, err = lru.New[notedStart, struct{}](notedStarts); err != nil {
+		return nil, err
 	}
 	c.mu.Lock()
 	defer c.unlock()
@@ -68,47 +101,47 @@ func Open(dir string, store *snapshot.Store, maxBytes int64) (*Cache, error) {
 	return c, nil
 }
 
-// Blob returns a blob's file, downloading it if need be.
-func (c *Cache) Blob(ctx context.Context, ref string) (*Entry, error) {
-	if err := checkKind(ref, snapshot.KindBlob); err != nil {
-		return nil, err
+// bootDir is where the entries are. They are never synced, which would slow every
+// suspend and wake, so they are trusted only until the machine restarts.
+func bootDir(dir string) (string, error) {
+	boot, err := bootid.Read()
+	if err != nil {
+		return "", fmt.Errorf("open cache %s: %w", dir, err)
 	}
-	k := key{ref: ref}
-	_, release, err := c.acquire(ctx, k)
+	return filepath.Join(dir, boot), nil
+}
+
+// Store is where the cache fetches from.
+func (c *Cache) Store() *snapshot.Store { return c.store }
+
+// Recovered says that the VMs of an earlier process hold their entries again.
+func (c *Cache) Recovered() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.recovering = false
+	c.evict(c.maxBytes)
+}
+
+// Whole returns all of a file, downloading the blocks that no related entry has.
+func (c *Cache) Whole(ctx context.Context, file File) (*Entry, error) {
+	entries, err := c.Load(ctx, "", Want{File: file})
 	if err != nil {
 		return nil, err
 	}
-	return &Entry{Path: c.path(k, snapshot.Content), Release: release}, nil
+	return entries[0], nil
 }
 
-// Snapshot returns all of a snapshot's files, downloading the blocks that no
-// related snapshot here has. The blobs that it needs are fetched with Blob.
-func (c *Cache) Snapshot(ctx context.Context, ref string) (*Snapshot, error) {
-	return c.snapshot(ctx, key{ref: ref}, true)
+// Hold keeps what this host has of a file, now or later, from eviction. It fetches nothing.
+func (c *Cache) Hold(file File) (release func()) {
+	c.mu.Lock()
+	defer c.unlock()
+	_, releaseWhole := c.hold(key{File: file})
+	_, releasePartial := c.hold(key{File: file, partial: true})
+	return func() { releaseWhole(); releasePartial() }
 }
 
-// Disk is Snapshot for the disk alone: it needs no block of state or memory.
-func (c *Cache) Disk(ctx context.Context, ref string) (*Snapshot, error) {
-	return c.snapshot(ctx, key{ref: ref, diskOnly: !c.Has(ref)}, false)
-}
-
-func (c *Cache) snapshot(ctx context.Context, k key, withMemory bool) (*Snapshot, error) {
-	if err := checkKind(k.ref, snapshot.KindManifest); err != nil {
-		return nil, err
-	}
-	m, release, err := c.acquire(ctx, k)
-	if err != nil {
-		return nil, err
-	}
-	s := &Snapshot{Disk: c.path(k, snapshot.Disk), Manifest: m, Release: release}
-	if withMemory && m.HasMemory() {
-		s.State, s.Memory = c.path(k, snapshot.State), c.path(k, snapshot.Memory)
-	}
-	return s, nil
-}
-
-// Has reports whether all of a snapshot or blob is here.
-func (c *Cache) Has(ref string) bool { return c.has(key{ref: ref}) }
+// Has reports whether all of a file is here.
+func (c *Cache) Has(file File) bool { return c.has(key{File: file}) }
 
 func (c *Cache) has(k key) bool {
 	c.mu.Lock()
@@ -121,45 +154,20 @@ func (c *Cache) has(k key) bool {
 func (c *Cache) forget(ref string) {
 	c.mu.Lock()
 	defer c.unlock()
-	for _, diskOnly := range []bool{false, true} {
-		if s := c.slots[key{ref, diskOnly}]; s != nil {
-			s.forgotten = true
+	for _, part := range snapshot.Parts {
+		for _, partial := range []bool{false, true} {
+			if s := c.slots[key{File{ref, part}, partial}]; s != nil {
+				s.forgotten = true
+			}
 		}
 	}
 	c.evict(c.maxBytes)
 }
 
-// Idle returns the bytes of disk that the entries take which nobody holds.
-func (c *Cache) Idle() int64 {
-	c.mu.Lock()
-	defer c.unlock()
-	return c.idle()
-}
-
-// Shed removes so many bytes of the entries that nobody holds, least recently used first.
-func (c *Cache) Shed(bytes int64) {
-	if bytes <= 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.unlock()
-	c.evict(c.idle() - bytes)
-}
-
-// idle needs c.mu.
-func (c *Cache) idle() (total int64) {
-	for _, s := range c.slots {
-		if s.holds == 0 && s.stored != nil {
-			total += s.stored.usage
-		}
-	}
-	return total
-}
-
-func checkKind(ref string, want snapshot.Kind) error {
-	_, kind, _, err := snapshot.ParseRef(ref)
-	if err == nil && kind != want {
-		return fmt.Errorf("%s is not among the %s: %w", ref, want, snapshot.ErrInvalid)
+func (f File) check() error {
+	_, kind, _, err := snapshot.ParseRef(f.Ref)
+	if err == nil && (kind == snapshot.KindBlob) != (f.Part == snapshot.Content) {
+		return fmt.Errorf("%s has no %s: %w", f.Ref, f.Part, snapshot.ErrInvalid)
 	}
 	return err
 }

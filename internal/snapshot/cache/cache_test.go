@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"sandbar/internal/snapshot"
 	"sandbar/internal/snapshot/cache"
@@ -28,8 +29,29 @@ func open(t *testing.T, b *st.Bucket, dir string, maxBytes int64) *cache.Cache {
 	t.Helper()
 	c, err := cache.Open(dir, b.Store, maxBytes)
 	st.Must(t, err)
+	c.Recovered()
 	return c
 }
+
+type snapshotFiles struct {
+	State, Memory, Disk string
+	Release             func()
+}
+
+// whole loads all three files of a snapshot.
+func whole(ctx context.Context, c *cache.Cache, ref string) (*snapshotFiles, error) {
+	entries, err := c.Load(ctx, "", cache.Want{File: part(ref, snapshot.State)}, cache.Want{File: part(ref, snapshot.Memory)}, cache.Want{File: part(ref, snapshot.Disk)})
+	if err != nil {
+		return nil, err
+	}
+	return &snapshotFiles{entries[0].Path, entries[1].Path, entries[2].Path, func() {
+		for _, entry := range entries {
+			entry.Release()
+		}
+	}}, nil
+}
+
+func part(ref string, part snapshot.Part) cache.File { return cache.File{Ref: ref, Part: part} }
 
 // upload saves g as another host would.
 func upload(t *testing.T, b *st.Bucket, g st.Guest, owner, parent string) snapshot.Saved {
@@ -40,10 +62,10 @@ func upload(t *testing.T, b *st.Bucket, g st.Guest, owner, parent string) snapsh
 }
 
 // wake checks that ref holds g, and that this many blocks had to be downloaded.
-func wake(t *testing.T, b *st.Bucket, c *cache.Cache, ref string, g st.Guest, blocks int64) *cache.Snapshot {
+func wake(t *testing.T, b *st.Bucket, c *cache.Cache, ref string, g st.Guest, blocks int64) *snapshotFiles {
 	t.Helper()
 	b.Traffic()
-	s, err := c.Snapshot(t.Context(), ref)
+	s, err := whole(t.Context(), c, ref)
 	st.Must(t, err)
 	defer s.Release()
 	g.Check(t, s.State, s.Memory, s.Disk)
@@ -94,7 +116,7 @@ func TestSavedFilesAreAdopted(t *testing.T) {
 	b.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { t.Errorf("asked S3 for %s", r.URL) })
 	for _, c := range []*cache.Cache{c, open(t, b, dir, roomy)} {
 		s := wake(t, b, c, saved.Ref, g, 0)
-		blob, err := c.Blob(t.Context(), ref)
+		blob, err := c.Whole(t.Context(), cache.Blob(ref))
 		st.Must(t, err)
 		st.CheckFile(t, blob.Path, []byte("layer"))
 		blob.Release()
@@ -132,17 +154,14 @@ func TestDiskNeedsNoMemoryBlocks(t *testing.T) {
 	sound := b.Read(memoryPack)
 	b.Write(memoryPack, nil)
 
-	_, err = c.Snapshot(t.Context(), saved.Ref)
+	_, err = c.Whole(t.Context(), part(saved.Ref, snapshot.Memory))
 	if damage, ok := errors.AsType[*snapshot.DamageError](err); !ok || damage.Object != memoryPack || len(files(t, dir)) > 0 {
 		t.Errorf("without its memory's pack: %v, leaving %v", err, files(t, dir))
 	}
-	s, err := c.Disk(t.Context(), saved.Ref)
+	disk, err := c.Whole(t.Context(), part(saved.Ref, snapshot.Disk))
 	st.Must(t, err)
-	defer s.Release()
-	st.CheckFile(t, s.Disk, g.Disk)
-	if s.Memory != "" || c.Has(saved.Ref) {
-		t.Errorf("the disk alone passes for the whole snapshot: %+v", s)
-	}
+	defer disk.Release()
+	st.CheckFile(t, disk.Path, g.Disk)
 
 	b.Write(memoryPack, sound)
 	wake(t, b, c, saved.Ref, g, st.GuestBlocks)
@@ -155,21 +174,21 @@ func TestOneDownloadOutlivesTheCallerWhoBeganIt(t *testing.T) {
 	reached, resume := stall(t, b)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	first := make(chan error)
+	first, disk := make(chan error), part(ref, snapshot.Disk)
 	go func() {
-		_, err := c.Snapshot(ctx, ref)
+		_, err := c.Whole(ctx, disk)
 		first <- err
 	}()
 	<-reached
 
-	var others, waiting sync.WaitGroup
-	got, errs := make([]*cache.Snapshot, 10), make([]error, 10)
+	var others sync.WaitGroup
+	got, errs := make([]*cache.Entry, 10), make([]error, 10)
 	for i := range got {
-		waiting.Add(1)
-		ctx := watched{t.Context(), sync.OnceFunc(waiting.Done)}
-		others.Go(func() { got[i], errs[i] = c.Snapshot(ctx, ref) })
+		others.Go(func() { got[i], errs[i] = c.Whole(t.Context(), disk) })
 	}
-	waiting.Wait()
+	for c.Waiters(disk) <= len(got) {
+		time.Sleep(time.Millisecond)
+	}
 	cancel()
 	if err := <-first; !errors.Is(err, context.Canceled) {
 		t.Errorf("the cancelled caller got %v", err)
@@ -177,23 +196,12 @@ func TestOneDownloadOutlivesTheCallerWhoBeganIt(t *testing.T) {
 	resume()
 	others.Wait()
 	st.Must(t, errors.Join(errs...))
-	for _, s := range got {
-		g.Check(t, s.State, s.Memory, s.Disk)
+	for _, entry := range got {
+		st.CheckFile(t, entry.Path, g.Disk)
 	}
-	if gets := b.Traffic().Gets; gets != 2 {
-		t.Errorf("%d requests fetched one pack of disk and one of memory", gets)
+	if gets := b.Traffic().Gets; gets != 1 {
+		t.Errorf("%d requests fetched one pack", gets)
 	}
-}
-
-// watched tells when its user begins to wait.
-type watched struct {
-	context.Context
-	waits func()
-}
-
-func (w watched) Done() <-chan struct{} {
-	w.waits()
-	return w.Context.Done()
 }
 
 func TestEviction(t *testing.T) {
@@ -209,7 +217,7 @@ func TestEviction(t *testing.T) {
 		refs = append(refs, ref)
 	}
 	hold := func(i int) *cache.Entry {
-		entry, err := c.Blob(t.Context(), refs[i])
+		entry, err := c.Whole(t.Context(), cache.Blob(refs[i]))
 		st.Must(t, err)
 		return entry
 	}
@@ -217,7 +225,7 @@ func TestEviction(t *testing.T) {
 		t.Helper()
 		var got []int
 		for i, ref := range refs {
-			if c.Has(ref) {
+			if c.Has(cache.Blob(ref)) {
 				got = append(got, i)
 			}
 		}
@@ -252,22 +260,25 @@ func TestSurvivesMeddling(t *testing.T) {
 	overwrite := func() error {
 		return errors.Join(os.Chmod(s.Disk, 0o600), os.WriteFile(s.Disk, bytes.Repeat([]byte{1}, len(g.Disk)), 0))
 	}
-	for _, meddle := range []func() error{
-		func() error { return os.RemoveAll(dir) },
-		func() error { return os.Remove(s.State) },
-		overwrite,
+	for _, meddling := range []struct {
+		do     func() error
+		blocks int64
+	}{
+		{func() error { return os.RemoveAll(dir) }, 2 * st.GuestBlocks},
+		{func() error { return os.Remove(s.Memory) }, st.GuestBlocks},
+		{overwrite, st.GuestBlocks},
 	} {
-		held, err := c.Snapshot(t.Context(), ref)
+		held, err := whole(t.Context(), c, ref)
 		st.Must(t, err)
-		st.Must(t, meddle())
-		wake(t, b, c, ref, g, 2*st.GuestBlocks)
+		st.Must(t, meddling.do())
+		wake(t, b, c, ref, g, meddling.blocks)
 		held.Release()
 		wake(t, b, c, ref, g, 0)
 	}
 
 	st.Must(t, overwrite())
 	c = open(t, b, dir, roomy)
-	wake(t, b, c, ref, g, 2*st.GuestBlocks)
+	wake(t, b, c, ref, g, st.GuestBlocks)
 
 	c.Forget(ref)
 	wipe := sync.OnceValue(func() error { return os.RemoveAll(dir) })
@@ -277,14 +288,19 @@ func TestSurvivesMeddling(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	})
-	wake(t, b, c, ref, g, 2*2*st.GuestBlocks)
+	b.Traffic()
+	disk, err := c.Whole(t.Context(), part(ref, snapshot.Disk))
+	st.Must(t, err)
+	if st.CheckFile(t, disk.Path, g.Disk); b.Traffic().Gets != 2 {
+		t.Error("the download did not start again")
+	}
 }
 
 func TestKillInMidDownload(t *testing.T) {
 	if dir := os.Getenv("VICTIM_DIR"); dir != "" {
 		c, err := cache.Open(dir, snapshot.New(st.Config(os.Getenv("VICTIM_URL")), os.Getenv("VICTIM_BUCKET")), roomy)
 		st.Must(t, err)
-		_, err = c.Snapshot(t.Context(), os.Getenv("VICTIM_REF"))
+		_, err = whole(t.Context(), c, os.Getenv("VICTIM_REF"))
 		t.Fatalf("the stalled download returned: %v", err)
 	}
 	t.Parallel()
@@ -309,7 +325,7 @@ func TestKillInMidDownload(t *testing.T) {
 	}
 
 	c := open(t, b, dir, roomy)
-	if left := files(t, dir); len(left) > 0 || c.Has(ref) {
+	if left := files(t, dir); len(left) > 0 || c.Has(part(ref, snapshot.Disk)) {
 		t.Errorf("kept %v", left)
 	}
 	wake(t, b, c, ref, g, 2*st.GuestBlocks)
@@ -321,7 +337,7 @@ func TestEntriesOfAnEarlierBootAreDropped(t *testing.T) {
 	ref := upload(t, b, g, org, "").Ref
 	s := wake(t, b, open(t, b, dir, roomy), ref, g, 2*st.GuestBlocks)
 	st.Must(t, os.Rename(filepath.Dir(filepath.Dir(s.Disk)), filepath.Join(dir, "earlier-boot")))
-	if open(t, b, dir, roomy).Has(ref) || len(files(t, dir)) > 0 {
+	if open(t, b, dir, roomy).Has(part(ref, snapshot.Disk)) || len(files(t, dir)) > 0 {
 		t.Errorf("kept %v", files(t, dir))
 	}
 }

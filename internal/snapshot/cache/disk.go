@@ -2,6 +2,7 @@ package cache
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,60 +14,47 @@ import (
 	"sandbar/internal/snapshot"
 )
 
-// An entry is a directory with a manifest and a file for each part. It appears
-// and disappears by a rename, so a crash leaves it whole or absent.
+// An entry is a directory. It appears and disappears by a rename, so a crash leaves it whole or absent.
 const (
+	// manifestFile is a sparse copy of the manifest; see snapshot.Copies.
 	manifestFile = "manifest"
-	diskSuffix   = ".disk"
-	tempPrefix   = "tmp-"
+	dataFile     = "data"
+	// sourceFile is in a partial entry alone.
+	sourceFile    = "source.json"
+	partialPrefix = "partial-"
+	tempPrefix    = "tmp-"
 )
 
-// sealed is the modification time of every part in the cache.
+// sealed is the modification time of every whole entry's data.
 var sealed = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // stored describes an entry on disk.
 type stored struct {
-	files []os.FileInfo
+	// fixed is the file that must not change: a whole entry's data, or a partial one's source.
+	fixed os.FileInfo
 	usage int64
+	// packs is nil for a blob, which shares none.
 	packs []string
 }
 
 func (c *Cache) entryDir(k key) string {
-	name := strings.ReplaceAll(k.ref, "/", "+")
-	if k.diskOnly {
-		name += diskSuffix
+	if k.partial {
+		return partialDir(c.dir, k.ID())
 	}
-	return filepath.Join(c.dir, name)
+	return filepath.Join(c.dir, strings.ReplaceAll(k.Ref, "/", "+")+"."+string(k.Part))
 }
 
-func keyOf(dirName string) key {
-	name, diskOnly := strings.CutSuffix(dirName, diskSuffix)
-	return key{ref: strings.ReplaceAll(name, "+", "/"), diskOnly: diskOnly}
-}
-
-func (c *Cache) path(k key, part snapshot.Part) string {
-	return filepath.Join(c.entryDir(k), string(part))
-}
-
-// paths returns the files that an entry for k has in dir.
-func (k key) paths(dir string, m *snapshot.Manifest) snapshot.Paths {
-	paths := snapshot.Paths{}
-	for _, f := range m.Files {
-		if !k.diskOnly || f.Part == snapshot.Disk {
-			paths[f.Part] = filepath.Join(dir, string(f.Part))
-		}
-	}
-	return paths
-}
+func (c *Cache) dataPath(k key) string { return filepath.Join(c.entryDir(k), dataFile) }
 
 func (c *Cache) tempName() string { return filepath.Join(c.dir, tempPrefix+rand.Text()) }
 
-func (c *Cache) readManifest(k key) (*snapshot.Manifest, error) {
-	data, err := os.ReadFile(filepath.Join(c.entryDir(k), manifestFile))
-	if err != nil {
-		return nil, err
-	}
-	return snapshot.Decode(k.ref, data)
+// reader reads k's blocks from the entry in dir, and from S3.
+func (c *Cache) reader(k key, dir string) *snapshot.Reader {
+	return c.store.Reader(k.Ref, k.Part, copiesIn(dir))
+}
+
+func copiesIn(dir string) snapshot.Copies {
+	return snapshot.Copies{Manifest: filepath.Join(dir, manifestFile), Data: filepath.Join(dir, dataFile)}
 }
 
 // load finds the entries that an earlier process left. c.mu is held.
@@ -99,86 +87,94 @@ func (c *Cache) load() error {
 }
 
 func (c *Cache) loadSlot(entry os.DirEntry) (*slot, error) {
-	k := keyOf(entry.Name())
-	m, err := c.readManifest(k)
-	if err != nil {
-		return nil, err
+	name, part, _ := strings.Cut(entry.Name(), ".")
+	k := key{File: File{strings.ReplaceAll(name, "+", "/"), snapshot.Part(part)}}
+	if strings.HasPrefix(name, partialPrefix) {
+		from, err := readSource(filepath.Join(c.dir, entry.Name()))
+		if err != nil {
+			return nil, err
+		}
+		k = key{File: from.File, partial: true}
 	}
 	info, err := entry.Info()
 	if err != nil {
 		return nil, err
 	}
 	s := &slot{key: k, used: info.ModTime()}
-	s.stored, err = measure(c.entryDir(k), k, m)
-	return s, err
+	s.stored, err = measure(c.entryDir(k), k)
+	return s, errors.Join(err, k.check())
 }
 
-// measure describes the entry in dir. Its files must be as long as m says, and
-// still sealed.
-func measure(dir string, k key, m *snapshot.Manifest) (*stored, error) {
-	written, err := os.Stat(filepath.Join(dir, manifestFile))
-	if err != nil {
+// measure describes the entry in dir. A whole one's data must be as long as its manifest says, and still sealed.
+func measure(dir string, k key) (st *stored, err error) {
+	st = &stored{usage: usageOf(dir)}
+	index, indexErr := snapshot.ReadIndex(k.Ref, filepath.Join(dir, manifestFile))
+	if indexErr == nil && k.Part != snapshot.Content {
+		st.packs = index.Packs()
+	}
+	if k.partial {
+		st.fixed, err = os.Stat(filepath.Join(dir, sourceFile))
+		return st, err
+	}
+	st.fixed, err = os.Stat(filepath.Join(dir, dataFile))
+	if err := errors.Join(err, indexErr); err != nil {
 		return nil, err
 	}
-	st := &stored{files: []os.FileInfo{written}, packs: m.Packs}
-	for part, path := range k.paths(dir, m) {
-		info, err := os.Stat(path)
-		if err != nil {
-			return nil, err
-		}
-		if info.Size() != m.File(part).Size || !info.ModTime().Equal(sealed) {
-			return nil, fmt.Errorf("%s has changed since it was saved", path)
-		}
-		st.files = append(st.files, info)
-	}
-	for _, info := range st.files {
-		if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-			st.usage += stat.Blocks * 512
-		}
+	if file := index.File(k.Part); file == nil || st.fixed.Size() != file.Size || !st.fixed.ModTime().Equal(sealed) {
+		return nil, fmt.Errorf("%s has changed since it was saved", dir)
 	}
 	return st, nil
 }
 
-func (st *stored) intact(dir string) bool {
-	for _, was := range st.files {
-		is, err := os.Stat(filepath.Join(dir, was.Name()))
-		if err != nil || is.Size() != was.Size() || !is.ModTime().Equal(was.ModTime()) {
-			return false
-		}
+// remeasure needs c.mu.
+func (c *Cache) remeasure(s *slot) {
+	if s.partial && s.stored != nil {
+		s.stored.usage = usageOf(c.entryDir(s.key))
 	}
-	return true
 }
 
-// publish makes k's entry from the files that fill creates. If the entry
-// appears meanwhile, that one stays, since its files may be in use.
-func (c *Cache) publish(k key, m *snapshot.Manifest, fill func(snapshot.Paths) error) error {
+// usageOf counts allocated bytes, not holes.
+func usageOf(dir string) (bytes int64) {
+	for _, name := range []string{manifestFile, dataFile} {
+		var stat syscall.Stat_t
+		if syscall.Stat(filepath.Join(dir, name), &stat) == nil {
+			bytes += stat.Blocks * 512
+		}
+	}
+	return bytes
+}
+
+func (st *stored) intact(dir string) bool {
+	is, err := os.Stat(filepath.Join(dir, st.fixed.Name()))
+	return err == nil && is.Size() == st.fixed.Size() && is.ModTime().Equal(st.fixed.ModTime())
+}
+
+// publish makes k's entry, with the data that fill creates in its directory. index and fill may
+// be nil for a partial one. If the entry appears meanwhile, that one stays, since it may be in use.
+func (c *Cache) publish(k key, index *snapshot.Index, fill func(dir string) error) (err error) {
 	temp := c.tempName()
 	if err := os.MkdirAll(temp, 0o700); err != nil {
 		return err
 	}
 	defer os.RemoveAll(temp)
-	paths := k.paths(temp, m)
-	if err := fill(paths); err != nil {
-		return err
+	if index != nil {
+		err = index.WriteFile(filepath.Join(temp, manifestFile))
 	}
-	for _, path := range paths {
-		// An adopted file may belong to a jail's user, who could make it writable.
-		if err := errors.Join(os.Chown(path, os.Geteuid(), os.Getegid()), os.Chmod(path, 0o444)); err != nil {
-			return err
-		}
-		// Whatever the clock does, a later write then shows in the file's time.
-		if err := os.Chtimes(path, time.Time{}, sealed); err != nil {
-			return err
-		}
+	if err == nil && fill != nil {
+		err = fill(temp)
 	}
-	data, err := m.Encode()
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(temp, manifestFile), data, 0o400); err != nil {
+	if k.partial {
+		err = c.writeSource(temp, k, index)
+	} else {
+		err = seal(filepath.Join(temp, dataFile))
+	}
+	if err != nil {
 		return err
 	}
-	st, err := measure(temp, k, m)
+	st, err := measure(temp, k)
 	if err != nil {
 		return err
 	}
@@ -195,6 +191,44 @@ func (c *Cache) publish(k key, m *snapshot.Manifest, fill func(snapshot.Paths) e
 	}
 	s.stored = st
 	return nil
+}
+
+func seal(path string) error {
+	// An adopted file may belong to a jail's user, who could make it writable.
+	if err := errors.Join(os.Chown(path, os.Geteuid(), os.Getegid()), os.Chmod(path, 0o444)); err != nil {
+		return err
+	}
+	// Whatever the clock does, a later write then shows in the file's time.
+	return os.Chtimes(path, time.Time{}, sealed)
+}
+
+// source tells the block server what a partial entry is a part of.
+type source struct {
+	File
+	// Relatives are the paths of other entries' data.
+	Relatives []string `json:"relatives,omitempty"`
+}
+
+func (c *Cache) writeSource(dir string, k key, index *snapshot.Index) error {
+	from := source{File: k.File}
+	if index != nil {
+		for _, relative := range c.relatives(k, index.Packs()) {
+			from.Relatives = append(from.Relatives, c.dataPath(relative))
+		}
+	}
+	data, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, sourceFile), data, 0o400)
+}
+
+func readSource(dir string) (from source, _ error) {
+	data, err := os.ReadFile(filepath.Join(dir, sourceFile))
+	if err != nil {
+		return from, err
+	}
+	return from, json.Unmarshal(data, &from)
 }
 
 // discard takes s off the disk. c.mu is held.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -16,36 +17,24 @@ const (
 	maxRelatives     = 4
 )
 
-// materialize returns the manifest of s once its files are on disk.
-func (c *Cache) materialize(ctx context.Context, s *slot) (*snapshot.Manifest, error) {
-	c.mu.Lock()
-	present := c.present(s)
-	c.unlock()
-	if present {
-		if m, err := c.readManifest(s.key); err == nil {
-			return m, nil
-		}
-		c.mu.Lock()
-		c.discard(s)
-		c.unlock()
-	}
-
-	m, err := c.store.Manifest(ctx, s.ref)
+// download makes k's whole entry.
+func (c *Cache) download(ctx context.Context, k key, index *snapshot.Index) error {
+	release, err := c.reserve(k, index.File(k.Part).DataBytes())
 	if err != nil {
-		return nil, err
-	}
-	release, err := c.reserve(s.key, m)
-	if err != nil {
-		return nil, err
+		return err
 	}
 	defer release()
 	for attempt := 1; ; attempt++ {
-		err := c.publish(s.key, m, func(to snapshot.Paths) error {
-			return c.store.Fetch(ctx, m, to, c.relatives(m)...)
+		err := c.publish(k, index, func(dir string) error {
+			m, err := c.reader(k, dir).Manifest(ctx)
+			if err != nil {
+				return err
+			}
+			return c.store.Fetch(ctx, m, snapshot.Paths{k.Part: filepath.Join(dir, dataFile)}, c.locals(ctx, k, m)...)
 		})
 		full, wiped := errors.Is(err, syscall.ENOSPC), errors.Is(err, fs.ErrNotExist)
 		if !full && !wiped || attempt == downloadAttempts {
-			return m, err
+			return err
 		}
 		if full {
 			c.mu.Lock()
@@ -55,25 +44,38 @@ func (c *Cache) materialize(ctx context.Context, s *slot) (*snapshot.Manifest, e
 	}
 }
 
-func (c *Cache) reserve(k key, m *snapshot.Manifest) (release func(), err error) {
-	if c.Reserve == nil {
+func (c *Cache) reserve(k key, bytes int64) (release func(), err error) {
+	switch {
+	case c.Reserve == nil:
 		return func() {}, nil
+	case k.Part == snapshot.Disk:
+		return c.Reserve(bytes, bytes)
 	}
-	var bytes, diskBytes int64
-	for part := range k.paths("", m) {
-		data := m.File(part).DataBytes()
-		if bytes += data; part == snapshot.Disk {
-			diskBytes = data
-		}
-	}
-	return c.Reserve(bytes, diskBytes)
+	return c.Reserve(bytes, 0)
 }
 
-// relatives returns the entries that share the most packs with m. They are not
-// held: if one is evicted meanwhile, its blocks are downloaded instead.
-func (c *Cache) relatives(m *snapshot.Manifest) []snapshot.Local {
+// locals are k's relatives, as Fetch takes them.
+func (c *Cache) locals(ctx context.Context, k key, m *snapshot.Manifest) (locals []snapshot.Local) {
+	for _, relative := range c.relatives(k, m.Packs) {
+		// A partial one may lack pages of its manifest. It is tried for the blocks that it would have at m's places.
+		local := snapshot.Local{Manifest: m, Paths: snapshot.Paths{k.Part: c.dataPath(relative)}}
+		if !relative.partial {
+			var err error
+			if local.Manifest, err = c.reader(relative, c.entryDir(relative)).Manifest(ctx); err != nil {
+				continue
+			}
+			local.Intact = c.has(relative)
+		}
+		locals = append(locals, local)
+	}
+	return locals
+}
+
+// relatives returns the other entries of k's part that share the most packs with it. They are
+// not held: if one is evicted meanwhile, its blocks are downloaded instead.
+func (c *Cache) relatives(k key, packs []string) (keys []key) {
 	wanted := map[string]bool{}
-	for _, pack := range m.Packs {
+	for _, pack := range packs {
 		wanted[pack] = true
 	}
 	type relative struct {
@@ -83,7 +85,7 @@ func (c *Cache) relatives(m *snapshot.Manifest) []snapshot.Local {
 	var found []relative
 	c.mu.Lock()
 	for _, s := range c.slots {
-		if s.stored == nil {
+		if s.stored == nil || s.Part != k.Part || s.key == k {
 			continue
 		}
 		r := relative{key: s.key, packs: len(s.stored.packs)}
@@ -92,7 +94,7 @@ func (c *Cache) relatives(m *snapshot.Manifest) []snapshot.Local {
 				r.shared++
 			}
 		}
-		if r.shared > 0 {
+		if r.shared > 0 || s.Ref == k.Ref {
 			found = append(found, r)
 		}
 	}
@@ -103,14 +105,8 @@ func (c *Cache) relatives(m *snapshot.Manifest) []snapshot.Local {
 	slices.SortFunc(found, func(a, b relative) int {
 		return cmp.Or(cmp.Compare(b.shared, a.shared), cmp.Compare(a.packs, b.packs))
 	})
-	var locals []snapshot.Local
-	for _, r := range found {
-		if theirs, err := c.readManifest(r.key); err == nil {
-			locals = append(locals, snapshot.Local{Manifest: theirs, Paths: r.paths(c.entryDir(r.key), theirs), Intact: c.has(r.key)})
-		}
-		if len(locals) == maxRelatives {
-			break
-		}
+	for _, r := range found[:min(len(found), maxRelatives)] {
+		keys = append(keys, r.key)
 	}
-	return locals
+	return keys
 }

@@ -13,3 +13,15 @@ func (c *Cache) Usage() (total int64) {
 	}
 	return total
 }
+
+// Waiters counts those who wait for the download of a whole file.
+func (c *Cache) Waiters(file File) int {
+	c.mu.Lock()
+	defer c.unlock()
+	return c.slots[key{File: file}].download.waiters
+}
+
+// LoadAllOnDemand makes no file small enough to come whole, and has one that is often started from completed at once.
+func (c *Cache) LoadAllOnDemand(completeAtStarts int) {
+	c.policy = policy{completeAtStarts: completeAtStarts}
+}

@@ -1,6 +1,9 @@
 package cache
 
 import (
+	"cmp"
+	"os"
+
 	"sandbar/internal/snapshot"
 	"sandbar/internal/sparse"
 )
@@ -9,54 +12,42 @@ import (
 // here: the manifests, and on XFS where the files may differ from them. The save
 // then reads only what changed.
 func (c *Cache) compareWithParents(req *SaveRequest) {
-	parent, release := c.holdParent(req.Parent)
-	defer release()
-	diskParent := parent
-	if req.DiskParent != "" {
-		diskParent, release = c.holdParent(req.DiskParent)
-		defer release()
+	diskParent := cmp.Or(req.DiskParent, req.Parent)
+	if req.ParentManifest = c.wholeManifest(req.Parent); req.DiskParent != "" {
+		req.DiskParentManifest = c.wholeManifest(req.DiskParent)
 	}
-	diverged := func(path string, from key, part snapshot.Part) ([]sparse.Range, bool) {
-		ranges, err := sparse.Diverged(path, c.path(from, part))
-		return ranges, err == nil // else all of it is read
+	// A hole means zeros in a whole file and not in an overlay, so each is compared with its own kind.
+	if !req.Tracked && req.Memory != "" {
+		req.Changed, req.Tracked = c.diverged(req.Memory, key{File{req.Parent, snapshot.Memory}, req.MemoryOverlay != nil})
 	}
-	if parent != nil {
-		req.ParentManifest = parent.manifest
-		if !req.Tracked && req.Memory != "" {
-			req.Changed, req.Tracked = diverged(req.Memory, parent.key, snapshot.Memory)
-		}
-	}
-	if diskParent != nil {
-		req.DiskParentManifest = diskParent.manifest
-		if !req.DiskTracked {
-			req.DiskChanged, req.DiskTracked = diverged(req.Disk, diskParent.key, snapshot.Disk)
-		}
+	if !req.DiskTracked {
+		req.DiskChanged, req.DiskTracked = c.diverged(req.Disk, key{File{diskParent, snapshot.Disk}, req.DiskOverlay != nil})
 	}
 }
 
-type heldParent struct {
-	key      key
-	manifest *snapshot.Manifest
+// diverged says false if all of the file at path must be read.
+func (c *Cache) diverged(path string, from key) ([]sparse.Range, bool) {
+	defer c.Hold(from.File)()
+	if !c.has(from) {
+		return nil, false
+	}
+	ranges, err := sparse.Diverged(path, c.dataPath(from))
+	return ranges, err == nil
 }
 
-// holdParent returns nil if ref is empty or not in the cache.
-func (c *Cache) holdParent(ref string) (_ *heldParent, release func()) {
+// wholeManifest returns nil unless an entry has every page of it.
+func (c *Cache) wholeManifest(ref string) *snapshot.Manifest {
 	if ref == "" {
-		return nil, func() {}
+		return nil
 	}
-	k := key{ref: ref, diskOnly: !c.Has(ref)}
-	c.mu.Lock()
-	s, release := c.hold(k)
-	present, m := c.present(s), s.manifest
-	c.unlock()
-	if !present {
-		return nil, release
-	}
-	if m == nil {
-		var err error
-		if m, err = c.readManifest(k); err != nil {
-			return nil, release
+	for _, partial := range []bool{false, true} {
+		data, err := os.ReadFile(copiesIn(c.entryDir(key{File{ref, snapshot.Disk}, partial})).Manifest)
+		if err != nil {
+			continue
+		}
+		if m, err := snapshot.Decode(ref, data); err == nil {
+			return m
 		}
 	}
-	return &heldParent{k, m}, release
+	return nil
 }

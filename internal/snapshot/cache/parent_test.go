@@ -50,7 +50,7 @@ func TestGenerationsRoundTripBetweenHosts(t *testing.T) {
 			ref := upload(t, b, g, org, "").Ref
 			for range 16 {
 				host := hosts[random.IntN(2)]
-				from, err := host.Snapshot(t.Context(), ref)
+				from, err := whole(t.Context(), host, ref)
 				st.Must(t, err)
 				g.Check(t, from.State, from.Memory, from.Disk)
 				vm, err := os.MkdirTemp(dir, "") //nolint:usetesting // on the file system under test
@@ -63,7 +63,7 @@ func TestGenerationsRoundTripBetweenHosts(t *testing.T) {
 				st.Must(t, err)
 				ref = saved.Ref
 			}
-			last, err := open(t, b, dir+"/cold", roomy).Snapshot(t.Context(), ref)
+			last, err := whole(t.Context(), open(t, b, dir+"/cold", roomy), ref)
 			st.Must(t, err)
 			g.Check(t, last.State, last.Memory, last.Disk)
 		})
@@ -133,7 +133,7 @@ func TestManySmallSavesDoNotGatherPacks(t *testing.T) {
 			t.Fatalf("save %d names %d packs", round, packs)
 		}
 	}
-	last, err := open(t, b, t.TempDir(), roomy).Snapshot(t.Context(), saved.Ref)
+	last, err := whole(t.Context(), open(t, b, t.TempDir(), roomy), saved.Ref)
 	st.Must(t, err)
 	g.Check(t, last.State, last.Memory, last.Disk)
 }

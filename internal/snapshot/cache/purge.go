@@ -37,7 +37,7 @@ func (c *Cache) refs() (refs []string) {
 	defer c.unlock()
 	for _, s := range c.slots {
 		if s.stored != nil {
-			refs = append(refs, s.ref)
+			refs = append(refs, s.Ref)
 		}
 	}
 	slices.Sort(refs)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"sandbar/internal/snapshot"
@@ -18,18 +19,23 @@ type SaveRequest = snapshot.SaveRequest
 type Saved = snapshot.Saved
 
 // Save uploads a snapshot and then adopts its files by hard link, so that a
-// wake on this host downloads nothing. If it succeeds the files are read-only:
-// the caller removes its own names for them and must never write to them. So
+// wake on this host downloads nothing that the guest wrote. If it succeeds the
+// caller removes its own names for the files and must never write to them. So
 // for a VM that may run again, pass a sparse.Clone of its disk.
+//
+// An overlay becomes a partial entry, to whose holes the block server may add the snapshot's blocks.
 func (c *Cache) Save(ctx context.Context, req SaveRequest) (Saved, error) {
 	c.compareWithParents(&req)
 	saved, err := c.store.Save(ctx, req)
 	if err != nil {
 		return Saved{}, err
 	}
-	c.adopt(ctx, saved.Manifest, snapshot.Paths{
-		snapshot.State: req.State, snapshot.Memory: req.Memory, snapshot.Disk: req.Disk,
-	})
+	files := map[key]string{{File{saved.Ref, snapshot.Disk}, req.DiskOverlay != nil}: req.Disk}
+	if req.Memory != "" {
+		files[key{File: File{saved.Ref, snapshot.State}}] = req.State
+		files[key{File{saved.Ref, snapshot.Memory}, req.MemoryOverlay != nil}] = req.Memory
+	}
+	c.adopt(ctx, saved.Manifest, files)
 	return saved, nil
 }
 
@@ -37,27 +43,25 @@ func (c *Cache) Save(ctx context.Context, req SaveRequest) (Saved, error) {
 // does, and returns its ref.
 func (c *Cache) SaveBlob(ctx context.Context, owner, path string) (string, error) {
 	ref, err := c.store.PutBlob(ctx, owner, path)
-	if err != nil || c.Has(ref) {
+	if err != nil || c.Has(Blob(ref)) {
 		return ref, err
 	}
 	m, err := c.store.Manifest(ctx, ref)
 	if err != nil {
 		return "", err
 	}
-	c.adopt(ctx, m, snapshot.Paths{snapshot.Content: path})
+	c.adopt(ctx, m, map[key]string{{File: Blob(ref)}: path})
 	return ref, nil
 }
 
 // adopt only logs a failure: the upload stands, and costs a download later.
-func (c *Cache) adopt(ctx context.Context, m *snapshot.Manifest, from snapshot.Paths) {
-	err := c.publish(key{ref: m.Ref}, m, func(to snapshot.Paths) error {
-		for part, path := range to {
-			if err := link(path, from[part]); err != nil {
-				return err
-			}
+func (c *Cache) adopt(ctx context.Context, m *snapshot.Manifest, files map[key]string) {
+	index, err := m.Index()
+	for k, path := range files {
+		if err == nil {
+			err = c.publish(k, index, func(dir string) error { return link(filepath.Join(dir, dataFile), path) })
 		}
-		return nil
-	})
+	}
 	if err != nil {
 		slog.WarnContext(ctx, "cannot keep an upload in the cache", "ref", m.Ref, "error", err)
 	}

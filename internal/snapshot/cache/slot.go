@@ -2,29 +2,27 @@ package cache
 
 import (
 	"context"
-	"log/slog"
 	"os"
-	"slices"
 	"sync"
 	"time"
-
-	"sandbar/internal/snapshot"
 )
 
 type key struct {
-	ref      string
-	diskOnly bool
+	File
+	partial bool
 }
 
 // slot is the state of one entry. Cache.mu guards it.
 type slot struct {
 	key
-	stored    *stored            // nil while it is not on disk
-	manifest  *snapshot.Manifest // in memory only while the slot is held
+	stored    *stored // nil while it is not on disk
 	download  *download
 	holds     int // holders, and those who wait to be
 	used      time.Time
 	forgotten bool
+	// starts counts the uses of a partial entry. damaged says that one of them met a block that S3 has lost.
+	starts  int
+	damaged bool
 }
 
 // download is shared by all who want an entry, and ends when the last leaves.
@@ -45,26 +43,31 @@ func (c *Cache) hold(k key) (s *slot, release func()) {
 	return s, sync.OnceFunc(func() {
 		c.mu.Lock()
 		defer c.unlock()
+		if s.holds--; s.holds == 0 && s.stored == nil {
+			delete(c.slots, k)
+			return
+		}
 		s.used = time.Now()
 		_ = os.Chtimes(c.entryDir(k), s.used, s.used) // only so that the next process knows the order
-		if s.holds--; s.holds == 0 {
-			s.manifest = nil
+		if s.holds == 0 {
+			c.remeasure(s)
 			c.evict(c.maxBytes)
 		}
 	})
 }
 
-// acquire returns once k is on disk, and holds it there until release.
-func (c *Cache) acquire(ctx context.Context, k key) (m *snapshot.Manifest, release func(), err error) {
+// acquire returns once k is on disk, and holds it there until release. If it is not there,
+// the fetch of the first who asks brings it.
+func (c *Cache) acquire(ctx context.Context, k key, fetch func(context.Context) error) (release func(), err error) {
 	c.mu.Lock()
 	s, release := c.hold(k)
 	s.forgotten = false
-	if c.present(s) && s.manifest != nil {
-		defer c.unlock()
-		return s.manifest, release, nil
-	}
 	if s.download == nil {
-		s.download = c.startDownload(ctx, s)
+		if c.present(s) {
+			c.unlock()
+			return release, nil
+		}
+		s.download = c.startDownload(ctx, s, fetch)
 	}
 	d := s.download
 	d.waiters++
@@ -78,7 +81,6 @@ func (c *Cache) acquire(ctx context.Context, k key) (m *snapshot.Manifest, relea
 	}
 
 	c.mu.Lock()
-	m = s.manifest
 	if d.waiters--; d.waiters == 0 {
 		d.cancel()
 		if s.download == d {
@@ -88,27 +90,22 @@ func (c *Cache) acquire(ctx context.Context, k key) (m *snapshot.Manifest, relea
 	c.unlock()
 	if err != nil {
 		release()
-		return nil, nil, err
+		return nil, err
 	}
-	return m, release, nil
+	return release, nil
 }
 
-// startDownload brings s to disk, if it is not there, and its manifest to
-// memory. c.mu is held.
-func (c *Cache) startDownload(ctx context.Context, s *slot) *download {
+// startDownload needs c.mu.
+func (c *Cache) startDownload(ctx context.Context, s *slot, fetch func(context.Context) error) *download {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	d := &download{cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(d.done)
-		m, err := c.materialize(ctx, s)
+		d.err = fetch(ctx)
 		c.mu.Lock()
 		defer c.unlock()
-		d.err = err
 		if s.download == d {
 			s.download = nil
-			if err == nil {
-				s.manifest = m
-			}
 		}
 	}()
 	return d
@@ -121,39 +118,4 @@ func (c *Cache) present(s *slot) bool {
 		c.discard(s)
 	}
 	return s.stored != nil
-}
-
-// evict removes unheld entries, least recently used first, until they take at
-// most limit bytes. c.mu is held.
-func (c *Cache) evict(limit int64) {
-	var unheld []*slot
-	for _, s := range c.slots {
-		if s.holds == 0 {
-			unheld = append(unheld, s)
-		}
-	}
-	slices.SortFunc(unheld, func(a, b *slot) int { return b.used.Compare(a.used) })
-	var total int64
-	for _, s := range unheld {
-		// One that could never fit must not push out all the others.
-		if s.stored != nil && !s.forgotten && s.stored.usage <= limit {
-			if total += s.stored.usage; total <= limit {
-				continue
-			}
-		}
-		c.discard(s)
-		delete(c.slots, s.key)
-	}
-}
-
-// unlock releases c.mu and then removes what was discarded, which can be slow.
-func (c *Cache) unlock() {
-	trash := c.trash
-	c.trash = nil
-	c.mu.Unlock()
-	for _, dir := range trash {
-		if err := os.RemoveAll(dir); err != nil {
-			slog.Warn("cannot remove a cache entry", "error", err)
-		}
-	}
 }

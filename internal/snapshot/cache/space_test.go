@@ -3,6 +3,7 @@ package cache_test
 import (
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"testing"
 
 	st "sandbar/internal/snapshot/snapshottest"
@@ -17,7 +18,7 @@ func TestPurgeRemovesWhatLeftS3(t *testing.T) {
 	wake(t, b, c, keptRef, kept, 2*st.GuestBlocks)
 	keptFiles := len(files(t, dir))
 	wake(t, b, c, deletedRef, deleted, 2*st.GuestBlocks)
-	inUse, err := c.Snapshot(t.Context(), heldRef)
+	inUse, err := whole(t.Context(), c, heldRef)
 	st.Must(t, err)
 	blob, err := c.SaveBlob(t.Context(), org, st.File(t, []byte("layer")))
 	st.Must(t, err)
@@ -45,7 +46,7 @@ func TestShedSparesWhatIsHeldOrRecent(t *testing.T) {
 	b := st.NewBucket(t)
 	c := open(t, b, t.TempDir(), roomy)
 	held, old, recent := st.NewGuest(1), st.NewGuest(2), st.NewGuest(3)
-	inUse, err := c.Snapshot(t.Context(), upload(t, b, held, org, "").Ref)
+	inUse, err := whole(t.Context(), c, upload(t, b, held, org, "").Ref)
 	st.Must(t, err)
 	defer inUse.Release()
 	heldBytes, recentRef := c.Usage(), upload(t, b, recent, org, "").Ref
@@ -67,17 +68,18 @@ func TestDownloadAsksForItsSpaceFirst(t *testing.T) {
 	b, g, dir := st.NewBucket(t), st.NewGuest(1), t.TempDir()
 	c, ref, full := open(t, b, dir, roomy), upload(t, b, g, org, "").Ref, errors.New("full")
 	c.Reserve = func(int64, int64) (func(), error) { return nil, full }
-	if _, err := c.Snapshot(t.Context(), ref); !errors.Is(err, full) || len(files(t, dir)) > 0 {
+	if _, err := whole(t.Context(), c, ref); !errors.Is(err, full) || len(files(t, dir)) > 0 {
 		t.Errorf("refused: %v, leaving %v", err, files(t, dir))
 	}
-	var asked, disk int64
-	released := make(chan struct{})
+	var asked, disk, unreleased atomic.Int64
 	c.Reserve = func(bytes, diskBytes int64) (func(), error) {
-		asked, disk = bytes, diskBytes
-		return func() { close(released) }, nil
+		asked.Add(bytes)
+		disk.Add(diskBytes)
+		unreleased.Add(1)
+		return func() { unreleased.Add(-1) }, nil
 	}
 	wake(t, b, c, ref, g, 2*st.GuestBlocks)
-	if <-released; disk != st.GuestBlocks*block || asked < 2*disk {
-		t.Errorf("asked for %d bytes, %d of them the disk's", asked, disk)
+	if disk.Load() != st.GuestBlocks*block || asked.Load() < 2*disk.Load() || unreleased.Load() > 0 {
+		t.Errorf("asked for %d bytes, %d of them the disk's, and kept %d claims", asked.Load(), disk.Load(), unreleased.Load())
 	}
 }

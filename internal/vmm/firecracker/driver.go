@@ -49,15 +49,12 @@ func New(dir string, limits Limits) (*Driver, error) {
 
 // Info implements vmm.Driver.
 func (d *Driver) Info() vmm.Info {
-	return vmm.Info{Name: Name, Version: d.release.Version, CPU: d.cpu.current, FormerCPU: d.cpu.former, Setup: d.setup}
+	return vmm.Info{Name: Name, Version: d.release.Version, CPU: d.cpu.current, FormerCPU: d.cpu.former, Setup: d.setup, RestoresLazily: true}
 }
 
 // Boot implements vmm.Driver.
 func (d *Driver) Boot(ctx context.Context, spec vmm.Spec) (vmm.VM, error) {
-	return d.start(ctx, spec, func(m *machine) error {
-		if err := errors.Join(m.jail.share(kernelFile, spec.Kernel), m.jail.share(initramfsFile, spec.Initramfs)); err != nil {
-			return err
-		}
+	return d.start(ctx, spec, map[string]string{kernelFile: spec.Kernel, initramfsFile: spec.Initramfs}, func(m *machine) error {
 		// What a booted guest has not written is zero, so its first diff needs only an empty base.
 		if err := os.WriteFile(m.jail.own(baseFile), nil, 0o600); err != nil {
 			return err
@@ -68,11 +65,13 @@ func (d *Driver) Boot(ctx context.Context, spec vmm.Spec) (vmm.VM, error) {
 
 // Restore implements vmm.Driver.
 func (d *Driver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Image) (vmm.VM, error) {
-	return d.start(ctx, spec, func(m *machine) error {
-		if err := errors.Join(m.jail.share(loadStateFile, from.State), m.jail.share(loadMemoryFile, from.Memory)); err != nil {
-			return err
+	return d.start(ctx, spec, map[string]string{loadStateFile: from.State, loadMemoryFile: from.Memory}, func(m *machine) (err error) {
+		if spec.Serves(from.Memory) {
+			err = m.jail.keepOverlay("", nil)
+		} else {
+			err = os.Link(m.jail.inside(loadMemoryFile), m.jail.own(baseFile))
 		}
-		if err := os.Link(m.jail.inside(loadMemoryFile), m.jail.own(baseFile)); err != nil {
+		if err != nil {
 			return err
 		}
 		m.callerHasBase = true
@@ -80,20 +79,21 @@ func (d *Driver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Image) (vm
 	})
 }
 
-// start launches a jailed monitor and has run bring its guest up.
-func (d *Driver) start(ctx context.Context, spec vmm.Spec, run func(*machine) error) (vmm.VM, error) {
+// start launches a jailed monitor and has run bring its guest up. shared are the paths
+// of the files that it reads beside its drives, by their names in the jail.
+func (d *Driver) start(ctx context.Context, spec vmm.Spec, shared map[string]string, run func(*machine) error) (vmm.VM, error) {
 	j, err := jailOf(spec)
 	if err != nil {
 		return nil, err
 	}
-	if err := refuseTmpfs(filepath.Dir(spec.Disk)); err != nil {
+	if err := refuseTmpfs(spec.Dir); err != nil {
 		return nil, fmt.Errorf("start VM %s: %w", spec.ID, err)
 	}
 	// Refusing here keeps the clean-up below away from a VM that already has this ID.
 	if err := j.cgroup.create(); err != nil {
 		return nil, fmt.Errorf("start VM %s: %w", spec.ID, err)
 	}
-	m, err := j.launch(ctx, d.release, spec)
+	m, err := j.launch(ctx, d.release, spec, shared)
 	if err == nil {
 		err = run(m)
 	}

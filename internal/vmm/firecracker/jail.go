@@ -15,9 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"sandbar/internal/sparse"
 	"sandbar/internal/vmm"
 	"sandbar/internal/vmm/process"
 )
@@ -30,8 +27,11 @@ const (
 	runningRecord  = "process.json"
 	consoleName    = "console"
 	logName        = "firecracker"
-	// baseFile exists only while the dirty bitmap is known to be relative to it.
-	baseFile = "base.memory"
+	// One of these two exists only while the dirty bitmap is known to be relative to it.
+	// The second has only the ranges that ownFile lists; see vmm.Capture.Overlay.
+	baseFile    = "base.memory"
+	overlayFile = "base.overlay"
+	ownFile     = "base.own"
 )
 
 // Files in the jail. A snapshot reopens its drives by name, so those names must never change.
@@ -78,7 +78,7 @@ func (j jail) own(name string) string    { return filepath.Join(j.dir, name) }
 func (j jail) inside(name string) string { return filepath.Join(j.dir, rootLink, name) }
 
 // launch starts a monitor that has its drives at hand and awaits its configuration.
-func (j jail) launch(ctx context.Context, release Release, spec vmm.Spec) (*machine, error) {
+func (j jail) launch(ctx context.Context, release Release, spec vmm.Spec, shared map[string]string) (*machine, error) {
 	for name, value := range cgroupLimits(spec) {
 		if err := j.cgroup.write(name, value); err != nil {
 			return nil, err
@@ -89,7 +89,8 @@ func (j jail) launch(ctx context.Context, release Release, spec vmm.Spec) (*mach
 		return nil, err
 	}
 	program := filepath.Base(release.Firecracker)
-	if err := j.furnish(filepath.Join(jailBase, program, spec.ID, "root"), spec, uid); err != nil {
+	served, err := j.furnish(filepath.Join(jailBase, program, spec.ID, "root"), spec, shared, uid)
+	if err != nil {
 		return nil, err
 	}
 	// These ends hold the pipes' content until followOutput has opened its own.
@@ -106,7 +107,7 @@ func (j jail) launch(ctx context.Context, release Release, spec vmm.Spec) (*mach
 	if err := j.give(logFile, j.log.pipe(), uid); err != nil {
 		return nil, err
 	}
-	if err := j.runJailer(ctx, release, spec, uid, console, log); err != nil {
+	if err := withBound(served, func() error { return j.runJailer(ctx, release, spec, uid, console, log) }); err != nil {
 		return nil, errors.Join(err, j.log.drain())
 	}
 	monitor, err := j.adopt(program)
@@ -118,62 +119,6 @@ func (j jail) launch(ctx context.Context, release Release, spec vmm.Spec) (*mach
 	}
 	m := newMachine(j, spec, monitor)
 	return m, m.awaitAPI(ctx)
-}
-
-func (j jail) furnish(root string, spec vmm.Spec, uid int) error {
-	if err := os.MkdirAll(j.own(root), 0o700); err != nil {
-		return err
-	}
-	if err := os.Symlink(root, j.own(rootLink)); err != nil {
-		return err
-	}
-	for i, path := range spec.ReadOnly {
-		if err := j.share(readOnlyFile(i), path); err != nil {
-			return err
-		}
-	}
-	return j.give(diskFile, spec.Disk, uid)
-}
-
-// give links a file that is this VM's alone into the jail, for it to write.
-func (j jail) give(name, path string, uid int) error {
-	if err := link(path, j.inside(name)); err != nil {
-		return err
-	}
-	return os.Chown(j.inside(name), uid, jailGroup)
-}
-
-// share puts a file into the jail, for it to read only. A link lets all VMs use
-// one copy in the page cache; a file on another file system has to be copied.
-func (j jail) share(name, path string) error {
-	shared := j.inside(name)
-	err := link(path, shared)
-	if errors.Is(err, unix.EXDEV) {
-		err = sparse.Clone(shared, path)
-	}
-	if err != nil {
-		return err
-	}
-	info, err := os.Stat(shared)
-	if err != nil {
-		return err
-	}
-	mode := info.Mode().Perm() &^ 0o022
-	if mode&0o004 == 0 {
-		mode |= 0o040
-		if err := os.Chown(shared, -1, jailGroup); err != nil {
-			return err
-		}
-	}
-	return os.Chmod(shared, mode)
-}
-
-// link differs from os.Link in following a symbolic link, which would dangle in the jail.
-func link(from, to string) error {
-	if err := unix.Linkat(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.AT_SYMLINK_FOLLOW); err != nil {
-		return &os.LinkError{Op: "link", Old: from, New: to, Err: err}
-	}
-	return nil
 }
 
 // runJailer returns when the jailer has forked the monitor into a pid namespace.
@@ -270,7 +215,7 @@ func (j jail) dismantle(ctx context.Context) error {
 	if err := os.Lchown(j.inside(diskFile), os.Geteuid(), os.Getegid()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	for _, name := range []string{jailBase, rootLink, baseFile, startingRecord, runningRecord} {
+	for _, name := range []string{jailBase, rootLink, baseFile, overlayFile, ownFile, startingRecord, runningRecord} {
 		if err := os.RemoveAll(j.own(name)); err != nil {
 			return err
 		}

@@ -17,94 +17,86 @@ import (
 
 const maxStateBytes = 16 << 20
 
-func (m *machine) Snapshot(ctx context.Context, dir string) (vmm.Capture, error) {
-	capture, err := m.snapshot(ctx, dir)
-	return capture, m.explain(ctx, "snapshot", err)
+func (m *machine) Snapshot(ctx context.Context, dir string) (vmm.Finish, error) {
+	image := vmm.Image{State: filepath.Join(dir, "state"), Memory: filepath.Join(dir, "memory")}
+	from, err := m.snapshot(ctx, image)
+	if err != nil {
+		return nil, m.explain(ctx, "snapshot", err)
+	}
+	return func(ctx context.Context) (vmm.Capture, error) {
+		capture, err := m.finish(ctx, image, from)
+		if err != nil {
+			return vmm.Capture{}, fmt.Errorf("finish the snapshot of VM %s: %w", m.spec.ID, err)
+		}
+		return capture, nil
+	}, nil
 }
 
-func (m *machine) snapshot(ctx context.Context, dir string) (_ vmm.Capture, err error) {
+// snapshot is all that the guest stands still for. It returns what the monitor's diff lies over, or nil if it saved everything.
+func (m *machine) snapshot(ctx context.Context, image vmm.Image) (from *base, err error) {
 	// The monitor serves one call at a time, so this also outwaits a snapshot whose caller left.
 	state, err := m.api.state(ctx)
 	if err != nil {
-		return vmm.Capture{}, err
+		return nil, err
 	}
 	if state != models.InstanceInfoStatePaused {
-		return vmm.Capture{}, fmt.Errorf("it must be paused, and is %q", state)
+		return nil, fmt.Errorf("it must be paused, and is %q", state)
 	}
-	image := vmm.Image{State: filepath.Join(dir, "state"), Memory: filepath.Join(dir, "memory")}
 	for _, path := range []string{image.State, image.Memory} {
 		if _, err := os.Lstat(path); err == nil {
-			return vmm.Capture{}, fmt.Errorf("%s: %w", path, fs.ErrExist)
+			return nil, fmt.Errorf("%s: %w", path, fs.ErrExist)
 		}
-	}
-	defer func() {
-		err = errors.Join(err, m.removeSaved())
-		if err != nil {
-			_, _ = os.Remove(image.State), os.Remove(image.Memory) // either may be absent
-			m.callerHasBase = false
-		}
-	}()
-
-	kind, err := m.startImage(image.Memory)
-	if err != nil {
-		return vmm.Capture{}, err
 	}
 	// Left over, they would be written in place, and their old pages pass for changes.
 	if err := m.removeSaved(); err != nil {
-		return vmm.Capture{}, err
+		return nil, err
 	}
-	if err := m.api.save(ctx, kind); err != nil {
-		return vmm.Capture{}, err
+	if from, err = m.jail.takeBase(); err != nil {
+		return nil, err
 	}
-	capture := vmm.Capture{Image: image}
-	changed, err := m.collect(image, kind)
+	kind := models.SnapshotCreateParamsSnapshotTypeFull
+	if from != nil {
+		kind, from.callerHasIt = models.SnapshotCreateParamsSnapshotTypeDiff, m.callerHasBase
+	}
+	m.callerHasBase = false
+	// Firecracker flushes the disk too, but only logs a failure. A served disk's file is the caller's to check.
+	if err = m.api.save(ctx, kind); err == nil && !m.spec.Serves(m.spec.Disk) {
+		err = syncFile(m.spec.Disk)
+	}
 	if err != nil {
-		return vmm.Capture{}, err
+		return nil, errors.Join(err, from.close(), m.removeSaved())
 	}
-	if kind == models.SnapshotCreateParamsSnapshotTypeDiff && m.callerHasBase {
+	return from, nil
+}
+
+// finish builds image from what the monitor saved, and makes it the base of the next diff.
+func (m *machine) finish(ctx context.Context, image vmm.Image, from *base) (capture vmm.Capture, err error) {
+	defer func() {
+		if err = errors.Join(err, from.close(), m.removeSaved()); err != nil {
+			_, _ = os.Remove(image.State), os.Remove(image.Memory) // either may be absent
+		}
+		m.callerHasBase = err == nil
+	}()
+	if err := ctx.Err(); err != nil {
+		return capture, err
+	}
+	changed, err := m.collect(image, from)
+	if err != nil {
+		return capture, err
+	}
+	if capture.Image = image; from != nil && from.callerHasIt {
 		capture.Tracked, capture.Changed = true, changed
 	}
-	// Firecracker flushes the disk too, but only logs a failure.
-	if err := syncFile(m.spec.Disk); err != nil {
-		return vmm.Capture{}, err
+	if from == nil || !from.overlay {
+		return capture, os.Link(image.Memory, m.jail.own(baseFile))
 	}
-	if err := os.Link(image.Memory, m.jail.own(baseFile)); err != nil {
-		return vmm.Capture{}, err
-	}
-	m.callerHasBase = true
-	return capture, nil
-}
-
-// startImage chooses the kind of snapshot and, for a diff, makes memory a copy
-// of the previous image. It gives up the base first, because any attempt may
-// reset the dirty bitmap: whatever cuts this one short, the next is full.
-func (m *machine) startImage(memory string) (kind string, err error) {
-	base := m.jail.own(baseFile)
-	if _, err := os.Stat(base); errors.Is(err, fs.ErrNotExist) || !keepsExactHoles(m.jail.dir) {
-		return models.SnapshotCreateParamsSnapshotTypeFull, ignoreAbsent(os.Remove(base))
-	}
-	if err := sparse.Clone(memory, base); err != nil {
-		return "", err
-	}
-	if err := os.Truncate(memory, m.memoryBytes()); err != nil {
-		return "", err
-	}
-	return models.SnapshotCreateParamsSnapshotTypeDiff, os.Remove(base)
-}
-
-// keepsExactHoles reports whether dir's file system tells, page by page, a hole
-// from written zeros. In a diff they mean "unchanged" and "now zero".
-func keepsExactHoles(dir string) bool {
-	var info unix.Statfs_t
-	if err := unix.Statfs(dir, &info); err != nil {
-		return false
-	}
-	return (info.Type == unix.XFS_SUPER_MAGIC || info.Type == unix.EXT4_SUPER_MAGIC) && info.Bsize <= int64(os.Getpagesize())
+	capture.Overlay, capture.Own = true, sparse.Union(from.own, changed)
+	return capture, m.jail.keepOverlay(image.Memory, capture.Own)
 }
 
 // collect builds image from what the monitor saved. It copies rather than
 // renames, so that the monitor never holds a file that other VMs will run from.
-func (m *machine) collect(image vmm.Image, kind string) ([]sparse.Range, error) {
+func (m *machine) collect(image vmm.Image, from *base) ([]sparse.Range, error) {
 	state, err := m.openSaved(saveStateFile, 1, maxStateBytes)
 	if err != nil {
 		return nil, err
@@ -118,13 +110,19 @@ func (m *machine) collect(image vmm.Image, kind string) ([]sparse.Range, error) 
 		return nil, err
 	}
 	defer memory.Close()
-	if kind == models.SnapshotCreateParamsSnapshotTypeDiff {
-		return sparse.Overlay(image.Memory, pathOf(memory))
+	var changed []sparse.Range
+	if from == nil {
+		if err = sparse.Clone(image.Memory, pathOf(memory)); err == nil {
+			err = sparse.Dig(image.Memory)
+		}
+	} else if err = sparse.Clone(image.Memory, pathOf(from.file)); err == nil {
+		changed, err = sparse.Overlay(image.Memory, pathOf(memory))
 	}
-	if err := sparse.Clone(image.Memory, pathOf(memory)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return nil, sparse.Dig(image.Memory)
+	// The base may be empty, and the monitor may have lengthened its file since we looked.
+	return sparse.Intersect(changed, []sparse.Range{{Length: m.memoryBytes()}}), os.Truncate(image.Memory, m.memoryBytes())
 }
 
 // openSaved pins a file in the jail, refusing all but a regular one of a fitting size.

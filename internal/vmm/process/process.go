@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -28,10 +29,12 @@ type Process struct {
 	exit string
 }
 
-// Command is a program for Start to run, with an empty environment but for PATH.
+// Command is a program for Start to run.
 type Command struct {
 	Args []string // the program, then its arguments
 	Dir  string
+	// Env is the whole environment, but for PATH.
+	Env []string
 	// Stdout and Stderr may be nil.
 	Stdout, Stderr *os.File
 	// Files become descriptors 3, 4 and so on.
@@ -54,7 +57,7 @@ func Start(c Command, record string) (*Process, error) {
 	// The process must not end with any context.
 	cmd := exec.CommandContext(context.Background(), "/bin/sh", append([]string{"-c", gate, "sh"}, c.Args...)...)
 	cmd.Dir, cmd.Stdin, cmd.ExtraFiles = c.Dir, held, c.Files
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	cmd.Env = append(slices.Clip(c.Env), "PATH="+os.Getenv("PATH"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if c.Stdout != nil {
 		cmd.Stdout = c.Stdout
@@ -135,6 +138,16 @@ func (p *Process) Kill(ctx context.Context) error {
 	case <-ctx.Done():
 		return fmt.Errorf("wait for the end of process %d: %w", p.pid, ctx.Err())
 	}
+}
+
+// File returns a copy of one of the process's descriptors. Its error wraps ESRCH if the process has ended.
+func (p *Process) File(fd int) (*os.File, error) {
+	copied, err := -1, error(unix.ESRCH)
+	_ = p.pidfd.Control(func(pidfd uintptr) { copied, err = unix.PidfdGetfd(int(pidfd), fd, 0) }) // as in Kill
+	if err != nil {
+		return nil, fmt.Errorf("copy descriptor %d of process %d: %w", fd, p.pid, err)
+	}
+	return os.NewFile(uintptr(copied), fmt.Sprintf("descriptor %d of process %d", fd, p.pid)), nil
 }
 
 func open(want identity) (*Process, error) {

@@ -74,13 +74,16 @@ func (v *vm) Resume(ctx context.Context) error {
 	return nil
 }
 
-func (v *vm) Snapshot(ctx context.Context, dir string) (vmm.Capture, error) {
+// Snapshot leaves nothing to finish: the memory's file is the running guest's, and must be copied now.
+func (v *vm) Snapshot(ctx context.Context, dir string) (vmm.Finish, error) {
 	image := vmm.Image{State: filepath.Join(dir, stateFile), Memory: filepath.Join(dir, memoryFile)}
 	if err := v.capture(ctx, image); err != nil {
-		return vmm.Capture{}, fmt.Errorf("snapshot VM %s: %w", v.id, err)
+		return nil, fmt.Errorf("snapshot VM %s: %w", v.id, err)
 	}
-	return vmm.Capture{Image: image}, nil
+	return func(context.Context) (vmm.Capture, error) { return vmm.Capture{Image: image}, nil }, nil
 }
+
+func (*vm) Touched() []sparse.Range { return nil }
 
 func (v *vm) capture(ctx context.Context, to vmm.Image) error {
 	// Pausing has already drained the disk's requests and flushed it.

@@ -1,0 +1,101 @@
+package blockserver
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"sync"
+
+	"sandbar/internal/blockserver/overlay"
+	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/cache"
+)
+
+// node is a file that the server has open. It has a disk or a reader.
+type node struct {
+	reader *snapshot.Reader
+	disk   *overlay.Disk
+	// source is the entry that the disk lies over.
+	source cache.ID
+
+	// users counts the requests that are under way. retired says that the node goes once there are none.
+	users   int
+	retired bool
+}
+
+// nodes opens each file when a request names it, from what is on disk.
+type nodes struct {
+	dirs  Dirs
+	store *snapshot.Store
+	// under reads a partial entry for a disk that lies over it.
+	under func(ctx context.Context, entry cache.ID, into []byte, offset int64) error
+
+	mu   sync.Mutex
+	open map[nodeID]*node
+}
+
+// use returns a node, which stays open until done is called.
+func (all *nodes) use(id nodeID) (n *node, done func(), err error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if n = all.open[id]; n == nil {
+		if n, err = all.load(id); err != nil {
+			return nil, nil, err
+		}
+		all.open[id] = n
+	}
+	n.users++
+	return n, func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		n.users--
+		all.closeIfRetired(id)
+	}, nil
+}
+
+func (all *nodes) load(id nodeID) (_ *node, err error) {
+	n := new(node)
+	if !id.isDisk() {
+		n.reader, err = cache.OpenPartial(all.dirs.Cache, all.store, cache.ID(id))
+		return n, err
+	}
+	var record diskRecord
+	data, err := os.ReadFile(all.dirs.diskRecord(id))
+	if err == nil {
+		err = json.Unmarshal(data, &record)
+	}
+	if err != nil {
+		return nil, err
+	}
+	n.source = record.Under
+	n.disk, err = overlay.Open(record.Path, func(ctx context.Context, into []byte, offset int64) error {
+		return all.under(ctx, record.Under, into, offset)
+	})
+	return n, err
+}
+
+// retire closes a node, so that a removed disk takes no space and an unused file no memory.
+// If another process still has the file open, its next request opens the node again.
+func (all *nodes) retire(id nodeID) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if n := all.open[id]; n != nil && n.disk != nil {
+		all.retireOne(nodeID(n.source))
+	}
+	all.retireOne(id)
+}
+
+func (all *nodes) retireOne(id nodeID) {
+	if n := all.open[id]; n != nil {
+		n.retired = true
+		all.closeIfRetired(id)
+	}
+}
+
+func (all *nodes) closeIfRetired(id nodeID) {
+	if n := all.open[id]; n.retired && n.users == 0 {
+		if delete(all.open, id); n.disk != nil {
+			_ = n.disk.Close() // what must be durable has been synced
+		}
+	}
+}
