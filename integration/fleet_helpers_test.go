@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"os"
@@ -116,6 +117,12 @@ func cachedOf(t *testing.T, stack *harness.Stack, org string) []string {
 	entries, err := filepath.Glob(filepath.Join(stack.Dir, "hosts", "*", "cache", "*", org+"*"))
 	if err != nil {
 		t.Fatal(err)
+	}
+	partials, _ := filepath.Glob(filepath.Join(stack.Dir, "hosts", "*", "cache", "*", "partial-*", "source.json")) // the pattern is as valid
+	for _, source := range partials {
+		if content, _ := os.ReadFile(source); bytes.Contains(content, []byte(`"ref":"`+org+"/")) {
+			entries = append(entries, filepath.Dir(source))
+		}
 	}
 	return entries
 }

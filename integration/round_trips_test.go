@@ -32,11 +32,15 @@ var slowed = []faults.Rule{
 	{Match: faults.Match{Component: "hostd-*", Body: `"audit#`}, Fault: faults.Delay(time.Second)},
 }
 
-// byTheClock says whether a call is made at intervals, whatever is asked.
+// byTheClock says whether a call is made at its own time, whatever is asked.
 func byTheClock(call faults.Call) bool {
 	kinds := []string{"api-key", "rate"}
 	if strings.HasPrefix(call.Component, "hostd-") {
 		if call.Action == "HeadObject" { // the cache's purge
+			return true
+		}
+		// Guests read their layers on demand, each as it happens to, and a start's list is written seconds later.
+		if strings.Contains(call.Body, "/starts/") || strings.Contains(call.Body, "/builtin/packs/") {
 			return true
 		}
 		kinds = append(kinds, "hosts", "warm-pools", "activity", "templates", "host-sandboxes", "builds-on")

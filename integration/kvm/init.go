@@ -124,9 +124,9 @@ func prepareHost(ctx context.Context, j *job) error {
 	if err != nil {
 		return fmt.Errorf("bring loopback up: %w", err)
 	}
-	// Tests mount images, and this machine has no udev to load the driver on demand.
-	if output, err := exec.CommandContext(ctx, "modprobe", "loop").CombinedOutput(); err != nil {
-		return fmt.Errorf("load the loop driver: %w: %s", err, output)
+	// Tests mount images and hosts their block servers, and this machine has no udev to load drivers on demand.
+	if output, err := exec.CommandContext(ctx, "modprobe", "-a", "loop", "fuse").CombinedOutput(); err != nil {
+		return fmt.Errorf("load the drivers for loop devices and FUSE: %w: %s", err, output)
 	}
 	if j.Bare {
 		j.Images, j.Env = nil, append(j.Env, "SANDBAR_KVM_BLANK_DEVICES="+strings.Join(blankDevices, " "))

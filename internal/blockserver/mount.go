@@ -12,6 +12,8 @@ import (
 	"sandbar/internal/vmm/process"
 )
 
+const devicePath = "/dev/fuse"
+
 // Files in the server's directory.
 const (
 	keeperRecord = "keeper.json"
@@ -30,8 +32,9 @@ type mount struct {
 	id string
 }
 
-// checkKernel refuses one without FUSE_NOTIFY_RESEND. There, a read that was under way when the server died would never end.
-func checkKernel() error {
+// CheckMachine refuses one without FUSE, or without FUSE_NOTIFY_RESEND: there, a read that
+// was under way when the server died would never end. Its error wraps ErrUnsupported.
+func CheckMachine() error {
 	var system unix.Utsname
 	if err := unix.Uname(&system); err != nil {
 		return err
@@ -40,6 +43,9 @@ func checkKernel() error {
 	var major, minor int
 	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || major < 6 || major == 6 && minor < 9 {
 		return fmt.Errorf("%w: it runs Linux %s, and needs 6.9", ErrUnsupported, release)
+	}
+	if _, err := os.Stat(devicePath); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnsupported, err)
 	}
 	return nil
 }
@@ -83,11 +89,11 @@ func newMount(dirs Dirs) (*mount, error) {
 		return nil, err
 	}
 	// os.Open would make the descriptor non-blocking, for the server too.
-	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(devicePath, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, fmt.Errorf("%w: open /dev/fuse: %w", ErrUnsupported, err)
+		return nil, fmt.Errorf("%w: open %s: %w", ErrUnsupported, devicePath, err)
 	}
-	device := os.NewFile(uintptr(fd), "/dev/fuse")
+	device := os.NewFile(uintptr(fd), devicePath)
 	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d,allow_other,max_read=%d", fd, os.Geteuid(), os.Getegid(), maxRequestBytes)
 	if err := unix.Mount("sandbar", dirs.mount(), "fuse.sandbar", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOATIME, options); err != nil {
 		return nil, errors.Join(fmt.Errorf("%w: mount %s: %w", ErrUnsupported, dirs.mount(), err), device.Close())

@@ -60,7 +60,7 @@ type Supervisor struct {
 // Supervise takes up the mount that an earlier process left, or makes one. It replaces
 // the server in either case, which is how that is upgraded. Its error may wrap ErrUnsupported.
 func Supervise(ctx context.Context, cfg Config) (_ *Supervisor, err error) {
-	if err := checkKernel(); err != nil {
+	if err := CheckMachine(); err != nil {
 		return nil, err
 	}
 	s := &Supervisor{cfg: cfg, stopped: make(chan struct{}), users: map[*User]bool{}, logWaits: rate.Sometimes{Interval: waitsLoggedEvery}}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sandbar/internal/blockserver"
 	"sandbar/internal/settings"
 	"sandbar/internal/vmm/firecracker"
 	"sandbar/internal/vmm/qemu"
@@ -59,6 +60,10 @@ func Doctor(ctx context.Context, host settings.Host) Report {
 		},
 		{Name: "QEMU", NeededBy: emulator, Found: qemuVersion, Problem: noQEMU, Remedy: "install the package qemu-system-x86"},
 		{Name: "reflinks", Found: dir, Problem: checkReflinks(dir), Remedy: "give it a blank disk: `sudo sandbar host-setup --device DEVICE`"},
+		{
+			Name: "loading on demand", Problem: blockserver.CheckMachine(),
+			Remedy: "use Linux 6.9 or later, and run `sudo modprobe fuse`; until then a start first fetches all of its files",
+		},
 		{Name: "swap off", Problem: checkSwap(), Remedy: setup},
 		{Name: "KSM off", Problem: checkKSM(), Remedy: setup},
 		{
