@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -13,10 +12,6 @@ const (
 	smallReads = 64
 	// nearBlocks are fetched together when one of them is missed. That takes hardly longer than the one.
 	nearBlocks = 8
-	// maxAheadBlocks keeps about eight packs on their way to a guest that reads in sequence.
-	maxAheadBlocks = 512
-	// maxStreams is how many sequences are told apart in one file.
-	maxStreams = 16
 )
 
 // Prefetch brings these blocks to this machine, in parallel. It is only a head start,
@@ -140,55 +135,6 @@ func neighbours(page []block, at int, last uint32) (indexes []uint32) {
 		if near && b.pack == missed.pack || missed.index <= b.index && b.index <= last {
 			indexes = append(indexes, b.index)
 		}
-	}
-	return indexes
-}
-
-// streams finds the sequences among a file's reads.
-type streams struct {
-	mu sync.Mutex
-	// recent has the latest first.
-	recent []*stream
-}
-
-// stream is a sequence that has read the blocks from start until next, and asked for those until fetched.
-type stream struct {
-	start, next, fetched uint32
-	// missed says that it has met a block that this machine lacked. Until then, fetching ahead would only check blocks twice.
-	missed bool
-}
-
-// join returns the stream that a read continues, or a new one.
-func (s *streams) join(first, last uint32) *stream {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	joined := &stream{start: first}
-	// The kernel has several reads of a sequence out at once, so they come a little out of order.
-	if i := slices.IndexFunc(s.recent, func(each *stream) bool {
-		return first <= each.next+nearBlocks && each.next <= last+2*nearBlocks && each.start <= last
-	}); i >= 0 {
-		joined = s.recent[i]
-		s.recent = slices.Delete(s.recent, i, i+1)
-	}
-	joined.next = max(joined.next, last+1)
-	s.recent = slices.Insert(s.recent[:min(len(s.recent), maxStreams-1)], 0, joined)
-	return joined
-}
-
-// ahead returns the blocks to fetch before a stream comes to them. They are at most as many
-// as it has read, so a sequence that ends has no more than doubled its bytes.
-func (s *streams) ahead(of *stream, missed bool) (indexes []uint32) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	of.missed = of.missed || missed
-	window := min(of.next-of.start, maxAheadBlocks)
-	from, until := max(of.fetched, of.next), of.next+window
-	// Asking in large steps makes for few requests.
-	if !of.missed || until < from+max(window/4, batchBlocks) {
-		return nil
-	}
-	for of.fetched = until; from < until; from++ {
-		indexes = append(indexes, from)
 	}
 	return indexes
 }

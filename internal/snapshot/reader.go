@@ -77,7 +77,7 @@ func (r *Reader) ReadAt(ctx context.Context, into []byte, offset int64) error {
 		return nil
 	}
 	first, last := uint32(offset/BlockSize), uint32((offset+int64(len(into))-1)/BlockSize)
-	stream := r.streams.join(first, last)
+	stream := r.streams.join(first, last, len(into))
 	spare, _ := spareBlocks.Get().(*[BlockSize]byte)
 	defer spareBlocks.Put(spare)
 	return r.withList(ctx, func(list *blockList) error {

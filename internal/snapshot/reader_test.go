@@ -201,10 +201,13 @@ func TestSequencesAreFetchedAheadAndScatteredReadsAreNot(t *testing.T) {
 	if moved := s.Traffic(); moved.Gets > 4 || moved.GetBytes > 4*9*block {
 		t.Errorf("four scattered reads moved %+v", moved)
 	}
-	for index := 0; index < blocks; index += 2 {
-		s.expect(t, index*block, 2*block)
+	// As a guest's reads of 4 MiB arrive: four threads each take a quarter, in pieces of 128 KiB.
+	for start := 0; start < blocks; start += 64 {
+		for piece := range 32 {
+			s.expect(t, (start+(3-piece%4)*16+piece/4*2)*block, 2*block)
+		}
 	}
-	if moved := s.Traffic(); moved.Gets > blocks/12 || moved.GetBytes > 11*blocks*block/10 {
+	if moved := s.Traffic(); moved.Gets > blocks/16 || moved.GetBytes > 11*blocks*block/10 {
 		t.Errorf("reading %d blocks in sequence moved %+v", blocks, moved)
 	}
 }
