@@ -31,18 +31,9 @@ func testClonesDiverge(t *testing.T, origin Snapshot) {
 	}
 }
 
-func testAnotherInitramfs(t *testing.T, origin Snapshot) {
-	booted, err := os.ReadFile(origin.spec.Initramfs)
-	check(t, err)
-	// Neither could boot, so a guest that runs on has not used it.
-	for name, size := range map[string]int{"Smaller": 4096, "Larger": 2*len(booted) + 1} {
-		t.Run(name, func(t *testing.T) {
-			other := origin
-			other.spec.Initramfs = filepath.Join(t.TempDir(), "initramfs")
-			check(t, os.WriteFile(other.spec.Initramfs, bytes.Repeat([]byte{0xff}, size), 0o644))
-			expect(t, other.Restore(t), readMarks, "origin\norigin")
-		})
-	}
+func testNoInitramfs(t *testing.T, origin Snapshot) {
+	origin.spec.Initramfs = filepath.Join(t.TempDir(), "absent")
+	expect(t, origin.Restore(t), readMarks, "origin\norigin")
 }
 
 func testSnapshotsRepeat(t *testing.T, origin Snapshot) {
