@@ -20,6 +20,16 @@ func (c *Client) operation(ctx context.Context, id string, opts ...Option) (wire
 // Wait returns an operation once it has ended. The error is an *OperationError if it
 // ended without success. If ctx ends first, the operation goes on.
 func (c *Client) Wait(ctx context.Context, accepted wire.AcceptedOperation) (wire.OperationStatus, error) {
+	return c.await(ctx, accepted, serverWait, func(wire.OperationStatus) {})
+}
+
+// Watch is Wait, and about once a second calls show with the operation as it stands. A
+// create that waits for its image says in Conversion how far that has come.
+func (c *Client) Watch(ctx context.Context, accepted wire.AcceptedOperation, show func(wire.OperationStatus)) (wire.OperationStatus, error) {
+	return c.await(ctx, accepted, time.Second, show)
+}
+
+func (c *Client) await(ctx context.Context, accepted wire.AcceptedOperation, hold time.Duration, show func(wire.OperationStatus)) (wire.OperationStatus, error) {
 	var op wire.OperationStatus
 	if accepted.Operation != nil {
 		op = *accepted.Operation
@@ -29,11 +39,12 @@ func (c *Client) Wait(ctx context.Context, accepted wire.AcceptedOperation) (wir
 		err := sleep(ctx, pause-time.Since(asked))
 		if err == nil {
 			asked = time.Now()
-			op, err = c.operation(ctx, accepted.OperationID, WithWait(serverWait))
+			op, err = c.operation(ctx, accepted.OperationID, WithWait(hold))
 		}
 		if err != nil {
 			return wire.OperationStatus{}, err
 		}
+		show(op)
 	}
 	if !op.Succeeded() {
 		return op, &OperationError{op}

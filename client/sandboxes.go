@@ -31,6 +31,7 @@ func SandboxPath(id string) string { return sandboxesPath + "/" + url.PathEscape
 // Create makes a sandbox, and returns it once it takes commands. The error's code
 // is wire.CodeNotFound for an unknown template, wire.CodeQuotaExceeded if the
 // organization is at a limit, and wire.CodeCapacityUnavailable if no host had room.
+// The first use of an Image takes as long as its conversion; [Client.Watch] shows how far that is.
 // If the service accepted the request and it failed later, the result still has
 // its ID, so that the caller can delete it.
 func (c *Client) Create(ctx context.Context, req wire.CreateSandboxRequest, opts ...Option) (wire.Sandbox, error) {

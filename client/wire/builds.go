@@ -13,6 +13,7 @@ type CreateBuildRequest struct {
 type BuildInfo struct {
 	ID          string     `json:"job_id"`
 	Template    string     `json:"template_name"`
+	Image       string     `json:"image,omitempty" doc:"Set if a create began the build, to convert this image."`
 	State       string     `json:"state" enum:"waiting,queued,running,succeeded,failed"`
 	Tags        []string   `json:"publish_tags"`
 	ContentHash *string    `json:"content_hash"`

@@ -22,6 +22,7 @@ type OperationStatus struct {
 	TargetType        *string          `json:"target_type"`
 	TargetID          *string          `json:"target_id"`
 	ProgressMessage   string           `json:"progress_message"`
+	Conversion        *ImageConversion `json:"image_conversion,omitempty" doc:"On the operation's own route, for a create whose image had to be converted."`
 	TerminalErrorCode *string          `json:"terminal_error_code"`
 	TerminalError     *TerminalError   `json:"terminal_error"`
 	Result            *OperationResult `json:"result"`

@@ -11,6 +11,7 @@ type Sandbox struct {
 	Conditions      []SandboxCondition `json:"conditions"`
 	Notice          *Notice            `json:"notice" doc:"The latest thing that the service did to it unasked. The one reason is host_disk_full."`
 	Template        *string            `json:"template"`
+	Image           string             `json:"image,omitempty" doc:"The OCI image that it came from, spelled in full. Then template has the same."`
 	TemplateDigest  *string            `json:"template_digest"`
 	Resources       SandboxResources   `json:"resources" doc:"As requested."`
 	Allocated       SandboxResources   `json:"allocated_resources" doc:"With the defaults filled in."`
@@ -56,9 +57,12 @@ type ResourcesRequest struct {
 	DiskMiB   *int `json:"disk_mib,omitempty" doc:"1 to 131072."`
 }
 
-// CreateSandboxRequest describes a new sandbox. It needs Template or SnapshotID.
+// CreateSandboxRequest describes a new sandbox. It needs one of Template, Image and SnapshotID.
 type CreateSandboxRequest struct {
-	Template      *string           `json:"template,omitempty" doc:"NAME, NAME:TAG or NAME@sha256:HEX. Required unless snapshot_id is given."`
+	Template      *string           `json:"template,omitempty" doc:"NAME, NAME:TAG or NAME@sha256:HEX. Required unless image or snapshot_id is given."`
+	Image         string            `json:"image,omitempty" example:"python:3.12-slim" doc:"An OCI image to start from, in place of a template. Its first use converts it, and the create waits for that."`
+	ImagePull     string            `json:"image_pull,omitempty" enum:"missing,always" doc:"With image: always asks the registry what the tag names now. The default, missing, uses an earlier conversion."`
+	RegistryLogin *RegistryLogin    `json:"registry_login,omitempty" doc:"With image: the login for its registry, if it has to be pulled."`
 	SnapshotID    string            `json:"snapshot_id,omitempty" doc:"A snapshot to start from, in place of a template."`
 	DiscardMemory bool              `json:"discard_memory,omitempty" doc:"With snapshot_id: boot from the snapshot's disk alone, so that resources may differ from the snapshot's."`
 	Runtime       string            `json:"runtime,omitempty" enum:"fc,firecracker,ch,cloud-hypervisor,gv,gvisor" doc:"Only fc and firecracker are offered."`

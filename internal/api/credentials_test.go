@@ -51,10 +51,13 @@ func (s *service) newBelongings(owner tenant) (_ belongings, attachToken string)
 	session := s.do(owner.key, "POST", path+"/commands", `{"command": ["true"]}`).expect(201)
 	reference, build := sandbox.NewID(""), sandbox.NewID(sandbox.BuildPrefix)
 	image := sandbox.Image{Owner: owner.org}.Seal()
+	converted := "ghcr.io/" + reference + ":latest"
 	s.check(s.Control.Store.Update(s.t.Context(), func(tx *store.Tx) error {
 		store.CredentialReferences.Put(tx, &store.CredentialReference{ID: reference, Org: owner.org})
-		store.Templates.Put(tx, &sandbox.Template{Org: owner.org, Name: "of-" + reference, Tags: map[string]string{"latest": image.Digest}})
-		store.Releases.Put(tx, &sandbox.Release{Template: "of-" + reference, Image: image})
+		for _, name := range []string{"of-" + reference, sandbox.ImageTemplate(converted)} {
+			store.Templates.Put(tx, &sandbox.Template{Org: owner.org, Name: name, Tags: map[string]string{"latest": image.Digest}})
+			store.Releases.Put(tx, &sandbox.Release{Template: name, Image: image})
+		}
 		store.Builds.Put(tx, &sandbox.Build{ID: build, Org: owner.org, Template: "of-" + reference, State: sandbox.BuildWaiting})
 		return nil
 	}))
@@ -66,7 +69,7 @@ func (s *service) newBelongings(owner tenant) (_ belongings, attachToken string)
 		"session_id": session.text("session_id"), "process_id": session.text("process_id"), "port": "80",
 		"credential_reference_id": reference, "name": "of-" + reference, "org_id": owner.org, "key_id": owner.keyID,
 		"job_id": build, "build": strings.TrimPrefix(build, sandbox.BuildPrefix), "template": "of-" + reference,
-		"hash": strings.Repeat("a", 64), "release": "latest", "tag": "latest",
+		"hash": strings.Repeat("a", 64), "release": "latest", "tag": "latest", "reference...": converted,
 	}, session.text("attach", "token")
 }
 
@@ -157,7 +160,7 @@ func TestEveryRouteRefusesWrongCredentials(t *testing.T) {
 	// The refusals were not for want of the things, which are all still there.
 	for _, path := range []string{
 		"/v1/sandboxes/{sandbox_id}/sessions/{session_id}", "/v1/operations/{operation_id}", "/v1/snapshots/{snapshot_id}",
-		"/v1/templates/{name}/releases/{release}", "/v1/templates/{name}/builds/{job_id}",
+		"/v1/templates/{name}/releases/{release}", "/v1/templates/{name}/builds/{job_id}", "/v1/images/{reference...}",
 	} {
 		request, _ := things.request(rest.Route{Method: "GET", Path: path}, owner.key)
 		s.send(request).expect(200)

@@ -119,6 +119,9 @@ func costs(t *testing.T, templates int) map[string]string {
 	for i := range templates {
 		c.add(fmt.Sprintf("t%06d", i), "", i)
 	}
+	for i := range max(10, templates/10) {
+		c.addImage(fmt.Sprintf("ghcr.io/task:%06d", i), templates+i)
+	}
 	all := map[string]string{}
 	measure := func(what string, work func()) {
 		c.restart()
@@ -143,6 +146,10 @@ func costs(t *testing.T, templates int) map[string]string {
 		{"GET", "/v1/templates/t000002/releases/" + numberedBuild(2), "", 200, numberedDigest(2)},
 		{"GET", "/v1/template-builds?limit=3", "", 200, "next_cursor"},
 		{"GET", "/v1/template-builds?template=t000002", "", 200, numberedBuild(2)},
+		{"GET", "/v1/images?limit=3", "", 200, "task:000002"},
+		{"POST", "/v1/sandboxes", `{"image": "ghcr.io/task:000002"}`, 202, ""},
+		{"POST", "/v1/sandboxes", `{"image": "ghcr.io/task:new"}`, 202, ""},
+		{"DELETE", "/v1/images/ghcr.io/task:000002", "", 204, ""},
 		{"GET", "/v1/usage", "", 200, ""},
 		{"GET", "/v2/templates?limit=3", "", 200, numberedBuild(2)},
 		{"GET", "/templates?limit=3", "", 200, numberedBuild(2)},

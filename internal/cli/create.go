@@ -24,6 +24,7 @@ const (
 type sandboxOptions struct {
 	request            wire.CreateSandboxRequest
 	template, snapshot string
+	image              imageOptions
 	labels             []string
 	shape              shapeOptions
 	maxLifetime        duration
@@ -33,6 +34,7 @@ type sandboxOptions struct {
 func (o *sandboxOptions) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&o.template, "template", "t", "base", "the `TEMPLATE` to start from, as NAME or NAME:TAG")
+	o.image.addFlags(cmd)
 	flags.StringVar(&o.snapshot, "snapshot", "", "start from this `SNAPSHOT` instead")
 	flags.BoolVar(&o.request.DiscardMemory, "discard-memory", false, "with --snapshot, boot from its disk alone, which allows another size")
 	flags.StringVar(&o.request.Name, "name", "", "a `NAME` to call the sandbox by")
@@ -74,6 +76,9 @@ func (o *sandboxOptions) complete(cmd *cobra.Command, c *client.Client) (err err
 		key, value, _ := strings.Cut(label, "=")
 		o.request.Metadata[key] = wire.String(value)
 	}
+	if err := o.image.apply(cmd, &o.request); err != nil {
+		return err
+	}
 	if cmd.Flags().Changed("snapshot") {
 		if cmd.Flags().Changed("template") {
 			return usageError(cmd, errors.New("give a template or --snapshot, not both"))
@@ -113,18 +118,21 @@ func (o *sandboxOptions) create(cmd *cobra.Command, c *client.Client) (id string
 	if err := o.complete(cmd, c); err != nil {
 		return "", err
 	}
-	origin := cmp.Or(o.snapshot, o.template)
-	defer startProgress(cmd, "creating a sandbox from "+origin).stop()
+	origin := cmp.Or(o.snapshot, o.request.Image, o.template)
+	spinner := startProgress(cmd, "creating a sandbox from "+origin)
+	defer spinner.stop()
 	// A request in flight outlives a signal for a while: only its answer tells us what to delete.
 	lingering, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
 	defer cancel()
 	defer context.AfterFunc(cmd.Context(), func() { time.AfterFunc(createGrace, cancel) })()
 	accepted, err := c.BeginCreate(lingering, o.request)
-	if err == nil {
+	if err == nil && o.request.Image != "" {
+		_, err = c.Watch(cmd.Context(), accepted, showConversion(cmd, spinner))
+	} else if err == nil {
 		_, err = c.Wait(cmd.Context(), accepted)
 	}
-	if code := client.Code(err); o.snapshot == "" && client.Status(err) == 0 && (code == wire.CodeNotFound || code == wire.CodeFailedPrecondition) {
-		err = advisedError{err, "Check --template; 'sandbar template ls' lists them, and the built-in one is 'base'."}
+	if code := client.Code(err); o.request.Template != nil && client.Status(err) == 0 && (code == wire.CodeNotFound || code == wire.CodeFailedPrecondition) {
+		err = advisedError{err, "Check --template; 'sandbar template ls' lists them, and the built-in one is 'base'. For an OCI image, use --image."}
 	}
 	if err != nil {
 		err = fmt.Errorf("create a sandbox from %q: %w", origin, err)
@@ -181,6 +189,7 @@ It can reach no network unless its template, --egress, --allow or --policy says
 so. By default it is suspended after 6 idle hours, and stays until 'sandbar rm'.`
 	cmd.Example = `  sandbar create --name web
   sandbar create myapp:v2 --memory 2g --env-file .env --idle-timeout 15m
+  sandbar create --image node:22
   sandbar create --egress pypi,github --allow api.example.com
   sandbar create --snapshot before-upgrade`
 	box.addFlags(cmd)

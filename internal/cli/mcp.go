@@ -55,6 +55,8 @@ in its workspace.`
 	egress.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVarP(&options.Template, "template", "t", mcp.InterpreterTemplate, "the `TEMPLATE` to start from if the agent names none")
+	flags.StringSliceVar(&options.Images, "images", []string{"docker.io/library"},
+		"let the agent start from OCI images in these registries, or `REGISTRY/PATH` prefixes; empty for none")
 	shape.addFlags(flags)
 	flags.StringVar(&options.Workspace, "workspace", "default", "servers with the same `NAME` share their sandboxes")
 	flags.IntVar(&options.MaxSandboxes, "max-sandboxes", 5, "how many sandboxes the workspace may have")

@@ -36,7 +36,7 @@ func NewRoot() *cobra.Command {
 		command("inspect SANDBOX...", "Print sandboxes as JSON", sandboxes.inspect, anySandbox), newRemove())
 	section("Inside a sandbox", newExec(), newShell(), newCopy(), newPortForward(), newPort(), newEgress(), newLogs())
 	section("Lifecycle", append(lifecycleCommands(), newFork(), newSnapshot())...)
-	section("Your organization", newLogin(), newLogout(), newTemplate(), newUsage(), newAudit(false))
+	section("Your organization", newLogin(), newLogout(), newTemplate(), newImage(), newUsage(), newAudit(false))
 	root.AddCommand(newAdmin())
 	root.AddCommand(newBench())
 	root.AddCommand(newMCP())

@@ -27,6 +27,7 @@ func newRun() *cobra.Command {
 		Example: `  sandbar run -- python3 -c 'print(6 * 7)'
   sandbar run -e NAME=world --timeout 30s -- sh -c 'echo "hello $NAME"'
   sandbar run --egress pypi -- python3 - < script.py
+  sandbar run --image python:3.12-slim -- python --version
   sandbar run --tty bash`,
 		DisableFlagsInUseLine: true,
 		ValidArgsFunction:     cobra.NoFileCompletions,

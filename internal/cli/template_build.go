@@ -48,7 +48,7 @@ func newTemplateBuild() *cobra.Command {
 	flags.StringVar(&o.recipe.Timeout, "timeout", "", "how long the build may take (default 1h)")
 	flags.BoolVar(&o.recipe.NoCache, "no-cache", false, "run every step again")
 	flags.StringSliceVar(&o.recipe.EgressProfiles, "egress", nil, "let the steps reach only these profiles, such as pypi,debian")
-	flags.StringVar(&o.registryUser, "registry-user", "", "log in to the image's registry, with the password from a prompt or standard input")
+	flags.StringVar(&o.registryUser, "registry-user", "", "log in to the image's registry, with the password from "+registryPasswordVariable+", a prompt or standard input")
 	flags.StringVar(&o.registry, "registry", "", "the registry that --registry-user is for, if the Dockerfile names several")
 	flags.IntVar(&o.recipe.Config.VCPU, "vcpu", 0, "vCPUs of the build, and by default of its sandboxes")
 	flags.Var(&o.memory, "memory", "their memory, such as 2g, or in MiB")
@@ -69,9 +69,9 @@ func (o *buildOptions) run(cmd *cobra.Command, c *client.Client, args []string) 
 		return err
 	}
 	if o.registryUser != "" {
-		password, err := readSecret(cmd, "Registry password for "+o.registryUser)
+		password, err := registryPassword(cmd, o.registryUser)
 		if err != nil {
-			return fmt.Errorf("read the registry's password: %w", err)
+			return err
 		}
 		o.recipe.Login = &wire.RegistryLogin{Registry: o.registry, Username: o.registryUser, Password: password}
 	}

@@ -90,6 +90,7 @@ interface Template { name: string, description: string | null, builtin: boolean,
 interface Build {
   job_id: string
   template_name: string
+  image?: string
   state: string
   publish_tags: string[]
   content_hash: string | null

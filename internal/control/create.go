@@ -17,8 +17,10 @@ import (
 
 // Spec is a sandbox that a caller wants.
 type Spec struct {
-	// Template is a reference such as "base" or "base:v2". Give it or Snapshot, an id.
+	// Template is a reference such as "base" or "base:v2". Give it, or Snapshot, an id, or Image.
 	Template, Snapshot string
+	// Image's Reference may have any spelling.
+	Image *catalog.ImageSpec
 	// DiscardMemory boots from Snapshot's disk alone, which may then have another shape.
 	DiscardMemory bool
 	// Resolved is optional: what ResolveForCreate has just made of Template.
@@ -41,13 +43,15 @@ type Spec struct {
 func (s *Service) checkSpec(spec Spec) error {
 	var source error
 	switch {
+	case spec.Image != nil && spec.Template+spec.Snapshot != "":
+		source = sandbox.Invalid("image", "cannot be given together with a template or a snapshot_id")
 	case spec.Snapshot != "" && spec.Template != "":
 		source = sandbox.Invalid("snapshot_id", "cannot be given together with a template")
 	case spec.Snapshot != "":
 		source = sandbox.CheckID("snapshot_id", sandbox.SnapshotPrefix, spec.Snapshot)
 	case spec.DiscardMemory:
 		source = sandbox.Invalid("discard_memory", "needs a snapshot_id")
-	default:
+	case spec.Image == nil:
 		source = catalog.CheckReference(spec.Template)
 	}
 	return cmp.Or(source, sandbox.CheckName("name", spec.Name), sandbox.CheckEnv("env", spec.Env),
@@ -62,7 +66,11 @@ func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted,
 	}
 	// A failure is judged within the change, since a repeat must be replayed all the same.
 	var resolveErr error
-	if spec.Snapshot == "" && spec.Resolved == nil {
+	if spec.Image != nil {
+		if err := s.lookUpImage(ctx, req.Org, &spec); err != nil {
+			return Accepted{}, err
+		}
+	} else if spec.Snapshot == "" && spec.Resolved == nil {
 		spec.Resolved, resolveErr = s.ResolveForCreate(ctx, req.Org, spec.Template)
 	}
 	if spec.Resolved != nil {
@@ -84,6 +92,8 @@ func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted,
 		switch err = resolveErr; {
 		case spec.Snapshot != "":
 			template, err = s.startFromSnapshot(ctx, tx, record, spec)
+		case spec.Image != nil:
+			template, err = &sandbox.Template{}, s.startFromImage(ctx, tx, req, record, spec)
 		case err == nil:
 			release := spec.Resolved.release
 			template, record.Image, record.Shape = spec.Resolved.template, release.Image, record.Requested.Or(release.Shape).Or(s.Settings.DefaultShape())
@@ -115,13 +125,20 @@ type Resolved struct {
 
 // ResolveForCreate is Resolve, with a create's other reads made at the same time.
 // If one of those fails, the create makes it again.
-func (s *Service) ResolveForCreate(ctx context.Context, org, reference string) (_ *Resolved, err error) {
+func (s *Service) ResolveForCreate(ctx context.Context, org, reference string) (*Resolved, error) {
+	return s.readForCreate(ctx, org, func(found *Resolved) (err error) {
+		found.template, found.release, err = s.Catalog.Resolve(ctx, org, reference)
+		return err
+	})
+}
+
+func (s *Service) readForCreate(ctx context.Context, org string, resolve func(*Resolved) error) (*Resolved, error) {
 	var found Resolved
 	var reading sync.WaitGroup
 	// Half the age, so that the list is still good when it is used.
 	reading.Go(func() { _, _ = s.placer.Fleet.Some(ctx, placement.AcceptFleetAge/2) })
 	reading.Go(func() { found.org, _ = store.Orgs.Find(ctx, s.Store, store.OrgKey(org)) })
-	found.template, found.release, err = s.Catalog.Resolve(ctx, org, reference)
+	err := resolve(&found)
 	if reading.Wait(); err != nil {
 		return nil, err
 	}

@@ -35,6 +35,8 @@ func (s *Service) dispatchSandbox(ctx context.Context, id string, offer *sandbox
 		ctx, span := traceDispatch(ctx, record.Head())
 		defer span.End()
 		s.RingHost(ctx, record)
+	case record.AwaitedConversion() != "":
+		return s.Catalog.StartConversions(ctx, record.Org)
 	case need == sandbox.NeedDisk && offer != nil: // it takes too long for a round
 		s.placer.RingDispatcher(ctx, queue.Doorbell{Sandbox: id}, 0)
 	case need == sandbox.NeedDisk:
@@ -76,10 +78,12 @@ func (s *Service) moveOn(ctx context.Context, tx *store.Tx, record *sandbox.Sand
 		need := record.Advance(tx.Now)
 		changed = changed || waitingSince.IsZero() || len(record.Finished) > finished
 		moved := false
-		switch need {
-		case sandbox.NeedSource:
+		switch {
+		case need == sandbox.NeedSource && record.AwaitedConversion() != "":
+			moved, err = s.takeImage(ctx, tx, record)
+		case need == sandbox.NeedSource:
 			moved, err = takeSource(ctx, tx, record)
-		case sandbox.NeedPlacement:
+		case need == sandbox.NeedPlacement:
 			moved, err = s.placeOrFail(ctx, record, offer, tx.Now)
 		}
 		if err != nil || !moved {

@@ -181,8 +181,8 @@ func takeSource(ctx context.Context, tx *store.Tx, child *sandbox.Sandbox) (bool
 		child.Fail(sandbox.Errorf(sandbox.CodeOperationFailed, "the snapshot to fork from failed: %s", source.Failure), tx.Now)
 	default:
 		// No hold is needed: the snapshot stays for as long as a child names it.
-		child.Source, child.Saved, child.Shape, child.UpdatedAt = "", source.Saved, source.Saved.Shape, tx.Now
-		child.Head().WaitingSince = tx.Now
+		child.Saved, child.Shape = source.Saved, source.Saved.Shape
+		child.EndWait(source.Image, tx.Now)
 	}
 	return true, nil
 }

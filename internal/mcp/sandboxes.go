@@ -30,6 +30,7 @@ type target struct {
 type createArguments struct {
 	Name     string            `json:"name,omitempty" jsonschema:"a label that list_sandboxes shows"`
 	Template string            `json:"template,omitempty" jsonschema:"what is installed; leave it out unless the user names one"`
+	Image    string            `json:"image,omitempty" jsonschema:"an OCI image such as node:22, in place of a template; its first use can take minutes, and it has no run_code"`
 	Env      map[string]string `json:"env,omitempty" jsonschema:"environment variables of all its commands and code"`
 }
 
@@ -80,8 +81,17 @@ func (s *server) addSandboxTools(protocol *sdk.Server) {
 }
 
 func (s *server) createSandbox(ctx context.Context, args createArguments) (*sdk.CallToolResult, error) {
-	args.Template = cmp.Or(args.Template, s.Template)
-	if err := s.checkTemplate(ctx, args.Template); err != nil {
+	var err error
+	switch {
+	case args.Image != "" && args.Template != "":
+		err = errors.New("give a template or an image, not both")
+	case args.Image != "":
+		err = s.checkImage(args.Image)
+	default:
+		args.Template = cmp.Or(args.Template, s.Template)
+		err = s.checkTemplate(ctx, args.Template)
+	}
+	if err != nil {
 		return nil, err
 	}
 	accepted, err := s.beginCreate(ctx, args)
@@ -150,7 +160,7 @@ func (s *server) beginCreate(ctx context.Context, args createArguments) (wire.Ac
 	ctx, cancel := cleanUpContext(ctx)
 	defer cancel()
 	accepted, err := s.client.BeginCreate(ctx, wire.CreateSandboxRequest{
-		Template: wire.OrNil(args.Template), Name: args.Name, Env: args.Env, Resources: s.Resources,
+		Template: wire.OrNil(args.Template), Image: args.Image, Name: args.Name, Env: args.Env, Resources: s.Resources,
 		Metadata:      wire.Metadata{workspaceKey: wire.String(s.Workspace), networkKey: wire.String(s.network.fingerprint)},
 		NetworkPolicy: s.network.policy, EgressProfiles: s.network.profiles,
 		AutoLifecycle: s.idlePolicy(), MaxLifetime: new(wire.Duration(s.MaxLifetime)),

@@ -32,7 +32,10 @@ type Options struct {
 	// Workspace names the sandboxes that the agent can see: those made under the same name.
 	Workspace string
 	// Template is the default of create_sandbox.
-	Template  string
+	Template string
+	// Images are the registries, or prefixes of them, whose images the agent may name. A host asks
+	// the registry whatever the network policy says, so any name would be a way to send data out.
+	Images    []string
 	Resources wire.ResourcesRequest
 	// NetworkPolicy denies everything if it is nil. EgressProfiles add to it.
 	NetworkPolicy  wire.PolicyDocument

@@ -131,6 +131,9 @@ func (b *Build) Needs() (needed []Feature) {
 		parent.Startup != (Startup{}) || parent.HomeOf != "" || len(parent.Ports) > 0 || parent.ForChildren != nil {
 		needed = append(needed, FeatureStagedBuilds)
 	}
+	if b.Converts() {
+		needed = append(needed, FeatureConversions)
+	}
 	if b.Shape.MemoryMiB > smallMemoryMiB {
 		needed = append(needed, FeatureLargeMemory)
 	}

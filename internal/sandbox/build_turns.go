@@ -39,9 +39,10 @@ func (c BuildCharge) HeldDiskMiB() int64 {
 	return int64(c.Shape.DiskMiB)
 }
 
-// Charge is zero for a build that has no recipe yet, has ended, or is nil.
+// Charge is zero for a build that has no recipe yet, has ended, or is nil. So it is for a
+// conversion that awaits its turn: there can be thousands, and the ledger is one item.
 func (b *Build) Charge() BuildCharge {
-	if b == nil || b.State == BuildWaiting || b.Ended() {
+	if b == nil || b.State == BuildWaiting || b.Ended() || b.Converts() && b.AwaitsTurn() {
 		return BuildCharge{}
 	}
 	return BuildCharge{Shape: b.Shape, Held: !b.AwaitsTurn(), Metered: b.Host != ""}
@@ -54,8 +55,11 @@ func (b *Build) Charge() BuildCharge {
 type BuildLedger struct {
 	Org string `json:"org"`
 	// Charges are keyed by the build's id.
-	Charges    map[string]BuildCharge `json:"charges,omitempty"`
-	ReviewedAt time.Time              `json:"reviewed_at"`
+	Charges map[string]BuildCharge `json:"charges,omitempty"`
+	// Conversions are those that have their turn. They are metered, but count against no quota.
+	// The sandboxes that wait for them hold quota already, and might leave them none for ever.
+	Conversions map[string]BuildCharge `json:"conversions,omitempty"`
+	ReviewedAt  time.Time              `json:"reviewed_at"`
 }
 
 // Next returns the id of the oldest build that awaits its turn, or "".
@@ -72,12 +76,23 @@ func (l *BuildLedger) Next() string {
 // at most half of the open hosts. One alone always may, or a small or empty
 // fleet would build nothing.
 func (l *BuildLedger) HasShareFor(shape Shape, hosts []*Host, now time.Time) bool {
-	var held, fleet Resources
-	for _, charge := range l.Charges {
-		if charge.Held {
-			held = held.Plus(charge.Shape)
+	held := heldBy(l.Charges)
+	return held == Resources{} || withinHalf(held.Plus(shape), hosts, now)
+}
+
+func heldBy(sets ...map[string]BuildCharge) (held Resources) {
+	for _, charges := range sets {
+		for _, charge := range charges {
+			if charge.Held {
+				held = held.Plus(charge.Shape)
+			}
 		}
 	}
+	return held
+}
+
+func withinHalf(taken Resources, hosts []*Host, now time.Time) bool {
+	var fleet Resources
 	diskUnlimited := false
 	for _, host := range hosts {
 		if host.Open(now) {
@@ -88,7 +103,7 @@ func (l *BuildLedger) HasShareFor(shape Shape, hosts []*Host, now time.Time) boo
 	if diskUnlimited {
 		fleet.DiskMiB = 0
 	}
-	return held == Resources{} || held.Plus(shape).Times(2).Within(fleet)
+	return taken.Times(2).Within(fleet)
 }
 
 // RefuseBuild says why a build could not start even with nothing else in use, or is nil.

@@ -26,7 +26,7 @@ const FeatureLargeMemory Feature = "large-memory"
 const smallMemoryMiB = 8 << 10
 
 // Features are those of this release.
-var Features = []Feature{FeatureStartKeepsMemory, FeatureGrowsDisk, FeatureStartup, FeatureLargeMemory, FeatureStagedBuilds}
+var Features = []Feature{FeatureStartKeepsMemory, FeatureGrowsDisk, FeatureStartup, FeatureLargeMemory, FeatureConversions, FeatureStagedBuilds}
 
 // featuresFor says what a host needs to do op once the rest of the line has run.
 func (s *Sandbox) featuresFor(op Operation) (needed []Feature) {

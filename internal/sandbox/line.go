@@ -11,7 +11,7 @@ type Need int
 // The needs.
 const (
 	NeedNothing   Need = iota
-	NeedSource         // the snapshot named by Source
+	NeedSource         // the snapshot or the conversion that Source names
 	NeedPlacement      // a host, from Place
 	NeedHost           // work by Host, ending in Succeed, Fail or HandBack
 	NeedDisk           // a snapshot of Saved's disk alone, to pass to Succeed

@@ -64,6 +64,8 @@ type Operation struct {
 	Restart bool   `json:"restart,omitempty"`
 	// Awaits is the id of the snapshot that PendingRollback goes back to.
 	Awaits string `json:"awaits,omitempty"`
+	// Conversion is the id of the build that a Create has had to wait for, if any.
+	Conversion string `json:"conversion,omitempty"`
 	// DiscardMemory has Start boot from the disk although memory was saved.
 	DiscardMemory bool      `json:"discard_memory,omitempty"`
 	By            Requester `json:"by,omitempty"`

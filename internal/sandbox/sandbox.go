@@ -55,7 +55,7 @@ type Sandbox struct {
 	Metadata Metadata          `json:"metadata,omitempty"`
 	Env      map[string]string `json:"env,omitempty"`
 
-	// Template is the reference that the caller gave; Image is what it named then.
+	// Template is the reference that the caller gave, or an OCI image's in full. Image is what it named then.
 	Template string `json:"template"`
 	Image    Image  `json:"image"`
 	// Requested is Shape before defaults.
@@ -98,7 +98,7 @@ type Sandbox struct {
 	// Epoch rises whenever Host is set or cleared, but for GoneHost. A VM belongs to one epoch.
 	Epoch int64 `json:"epoch"`
 
-	// Source is the id of a snapshot to start from that is not ready yet.
+	// Source is the id of a snapshot to start from that is not ready yet, or of the build that converts its image.
 	Source string `json:"source,omitempty"`
 	// Saved is the newest state in S3: what a wake or a start uses.
 	Saved *Saved `json:"saved,omitempty"`
@@ -147,7 +147,7 @@ const maxReviewPause = 5 * time.Minute
 
 // NextReview is when the reconciler should look at a sandbox that has work in
 // line. The pause doubles while the work waits for room, which the dispatcher's
-// rounds look after, or for a fork's snapshot, whose parent may wait for room.
+// rounds look after, or for a fork's snapshot or an image, which ring when they are ready.
 func (s *Sandbox) NextReview() time.Time {
 	if need := s.Need(); need != NeedPlacement && need != NeedSource {
 		return s.QuietSince()
@@ -222,8 +222,11 @@ func (s *Sandbox) Pins() []string {
 	return pins
 }
 
-// TemplateName is Template without its tag or digest.
+// TemplateName is Template without its tag or digest. An image's reference stays whole.
 func (s *Sandbox) TemplateName() string {
+	if IsImageReference(s.Template) {
+		return s.Template
+	}
 	name, _, _ := strings.Cut(strings.ReplaceAll(s.Template, "@", ":"), ":")
 	return name
 }

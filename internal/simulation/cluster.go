@@ -114,7 +114,7 @@ func start(t *testing.T, options Options) (_ *Cluster, stop func()) {
 	c.checker = newChecker(c)
 	c.faults = &faults{seed: options.Seed, simulated: time.Now().Year() == 2000, ordinal: c.checker.ordinal}
 	c.Store = store.On(checkedTable{c.table, c.checker})
-	c.Control = c.newLambda("lambda")
+	c.Control = c.NewLambda("lambda")
 	c.Org = Must(auth.New(c.Store).CreateOrg(ctx, "simulated"))(t).ID
 	c.Publish(sandbox.BuiltinOrg, "base", sandbox.Image{})
 	Must(c.Queues.Create(ctx, c.Settings.DispatchQueueURL))(t)
@@ -136,8 +136,8 @@ func start(t *testing.T, options Options) (_ *Cluster, stop func()) {
 	}
 }
 
-// newLambda returns the control plane as one more process has it, with caches of its own.
-func (c *Cluster) newLambda(name string) *control.Service {
+// NewLambda returns the control plane as one more process has it, with caches of its own.
+func (c *Cluster) NewLambda(name string) *control.Service {
 	lambda := c.newProcess(c.ctx, name)
 	service := control.NewWith(c.Settings.Service, control.Adapters{Store: lambda.store(), Queue: lambda.queues(), Objects: c.Bucket})
 	service.Metrics.Out = io.Discard

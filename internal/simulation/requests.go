@@ -30,10 +30,10 @@ func (c *Cluster) Succeed(accepted control.Accepted, err error) *sandbox.Operati
 	return op
 }
 
-// Create returns the id of a new sandbox that runs. With no template or snapshot, it is of "base".
+// Create returns the id of a new sandbox that runs. With no template, snapshot or image, it is of "base".
 func (c *Cluster) Create(spec control.Spec) string {
 	c.T.Helper()
-	if spec.Template == "" && spec.Snapshot == "" {
+	if spec.Template == "" && spec.Snapshot == "" && spec.Image == nil {
 		spec.Template = "base"
 	}
 	return c.Succeed(c.Control.Create(c.ctx, c.Request(), spec)).Sandbox

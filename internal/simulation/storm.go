@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"sandbar/internal/host"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 	"sandbar/internal/syncutil"
@@ -23,7 +24,9 @@ const (
 
 // StormOptions are those of a Cluster that is fit for Storm.
 func StormOptions(seed uint64) Options {
-	return Options{Hosts: stormHosts, Seed: seed, DiskMiB: stormDiskMiB}
+	return Options{Hosts: stormHosts, Seed: seed, DiskMiB: stormDiskMiB, Configure: func(_ int, cfg *host.Config) {
+		cfg.Builder = Converter{Takes: 3*time.Second + 11}
+	}}
 }
 
 // Report sums up a storm.
@@ -51,7 +54,7 @@ func (c *Cluster) Storm(lifecycles int) Report {
 	accepted := &acceptedOperations{ids: map[string]bool{}}
 	for i := range uint64(stormUsers) {
 		name := fmt.Sprint("user", i)
-		u := &user{Cluster: c, name: name, Control: c.newLambda(name), random: rand.New(rand.NewPCG(c.options.Seed, i+1)), accepted: accepted}
+		u := &user{Cluster: c, name: name, Control: c.NewLambda(name), random: rand.New(rand.NewPCG(c.options.Seed, i+1)), accepted: accepted}
 		users.Go(func() {
 			for u.think(); !c.T.Failed() && left.Add(-1) >= 0; u.think() {
 				for !u.lifecycle() && !c.T.Failed() {
@@ -162,6 +165,12 @@ func (c *Cluster) checkNothingIsLeft() {
 			}
 		}
 		Must(0, c.Control.DeleteSnapshot(c.ctx, c.Request(), "", each.ID))(c.T)
+	}
+	c.Eventually("the last conversion", func() bool {
+		return !slices.ContainsFunc(Must(c.Store.ListBuilds(c.ctx, c.Org, store.Window{}))(c.T), func(each *sandbox.Build) bool { return !each.Ended() })
+	})
+	for _, each := range Must(c.Control.Catalog.Images(c.ctx, c.Org, store.Window{}))(c.T) {
+		Must(0, c.Control.Catalog.DeleteImage(c.ctx, c.Org, each.Template.Description))(c.T)
 	}
 	for _, id := range c.checker.sandboxIDs() {
 		if state := c.checker.record(id).State; state != sandbox.Deleted {

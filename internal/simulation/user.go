@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"sandbar/internal/control"
+	"sandbar/internal/control/catalog"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/store"
 )
@@ -87,6 +88,9 @@ func (u *user) act(id string, action sandbox.Action) request {
 // lifecycle returns false if the sandbox was refused.
 func (u *user) lifecycle() (created bool) {
 	spec := control.Spec{Template: "base"}
+	if u.oneIn(10) {
+		spec = control.Spec{Image: &catalog.ImageSpec{Reference: "image" + strconv.Itoa(u.random.IntN(8)), Refresh: u.oneIn(4)}}
+	}
 	if u.oneIn(8) {
 		action := []sandbox.Action{sandbox.Pause, sandbox.Suspend, sandbox.Stop}[u.random.IntN(3)]
 		spec.Idle = &sandbox.IdlePolicy{Stages: []sandbox.Stage{{Source: sandbox.SourceAccess, After: u.upTo(3 * time.Second), Action: action}}}

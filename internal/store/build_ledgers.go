@@ -16,7 +16,7 @@ var BuildLedgers = &Kind[sandbox.BuildLedger]{
 	Name: "build ledger",
 	Key:  func(l *sandbox.BuildLedger) Key { return BuildLedgerKey(l.Org) },
 	Due: func(l *sandbox.BuildLedger) time.Time {
-		if len(l.Charges) == 0 {
+		if len(l.Charges)+len(l.Conversions) == 0 {
 			return time.Time{}
 		}
 		return l.ReviewedAt
@@ -37,6 +37,9 @@ func (tx *Tx) BuildLedger(ctx context.Context, org string) (*sandbox.BuildLedger
 	}
 	if ledger.Charges == nil {
 		ledger.Charges = map[string]sandbox.BuildCharge{}
+	}
+	if ledger.Conversions == nil {
+		ledger.Conversions = map[string]sandbox.BuildCharge{}
 	}
 	tx.ledgers[org] = ledger
 	return ledger, nil
@@ -69,7 +72,12 @@ func (tx *Tx) chargeBuild(ctx context.Context, org, id string, build *sandbox.Bu
 	if err != nil {
 		return err
 	}
-	old, charge := ledger.Charges[id], build.Charge()
+	charges := ledger.Charges
+	_, converts := ledger.Conversions[id]
+	if converts = converts || build != nil && build.Converts(); converts {
+		charges = ledger.Conversions
+	}
+	old, charge := charges[id], build.Charge()
 	if charge == old {
 		return nil
 	}
@@ -77,12 +85,15 @@ func (tx *Tx) chargeBuild(ctx context.Context, org, id string, build *sandbox.Bu
 	if build != nil && build.Ended() {
 		at = build.EndedAt
 	}
+	if charges[id] = charge; charge == (sandbox.BuildCharge{}) {
+		delete(charges, id)
+	}
+	if converts {
+		old.Held, charge.Held = false, false // see BuildLedger.Conversions
+	}
 	tx.countBuild(org, old, -1, at)
 	tx.countBuild(org, charge, 1, at)
 	tx.noteDiskChurn(org, old.HeldDiskMiB(), charge.HeldDiskMiB())
-	if ledger.Charges[id] = charge; charge == (sandbox.BuildCharge{}) {
-		delete(ledger.Charges, id)
-	}
 	BuildLedgers.Put(tx, ledger)
 	tx.Hold(BuildKey(id))
 	return nil

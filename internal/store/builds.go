@@ -13,7 +13,8 @@ const BuildRetention = 7 * 24 * time.Hour
 // BuildKey locates a build.
 func BuildKey(id string) Key { return Single("build", id) }
 
-// BuildsOf selects the links to an organization's unfinished builds.
+// BuildsOf selects the links to an organization's unfinished builds. It leaves out
+// conversions, which start from nothing that could be collected.
 func BuildsOf(org string) Query { return Query{Partition: "builds-of#" + org} }
 
 // BuildsOn selects the links to the unfinished builds that name a host.
@@ -35,7 +36,12 @@ var Builds = &Kind[sandbox.Build]{
 		if b.Ended() {
 			return nil
 		}
-		links := []Key{{BuildsOf(b.Org).Partition, b.ID}}
+		var links []Key
+		if !b.Converts() {
+			links = append(links, Key{BuildsOf(b.Org).Partition, b.ID})
+		} else if b.AwaitsTurn() {
+			links = append(links, Key{QueuedConversionsOf(b.Org).Partition, b.ID})
+		}
 		if b.Host != "" {
 			links = append(links, Key{BuildsOn(b.Host).Partition, b.ID})
 		}
@@ -55,6 +61,11 @@ type LogPage struct {
 // LogFrom selects a build's pages, from the one that holds the line at offset.
 func LogFrom(build string, offset int) Query {
 	return Query{Partition: "build-log#" + build, After: fmt.Sprintf("%012d", offset)}
+}
+
+// LastLogPage selects the page that a build wrote last.
+func LastLogPage(build string) Query {
+	return Query{Partition: LogFrom(build, 0).Partition, Descending: true, Limit: 1}
 }
 
 // LogPages are keyed by where they end. None is empty.

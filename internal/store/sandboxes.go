@@ -51,6 +51,9 @@ var Sandboxes = &Kind[sandbox.Sandbox]{
 		if s.Host != "" {
 			links = append(links, Key{SandboxesOn(s.Host).Partition, s.ID})
 		}
+		if build := s.AwaitedConversion(); build != "" {
+			links = append(links, Key{SandboxesAwaiting(build).Partition, s.ID})
+		}
 		return links
 	},
 	Derive:  deriveFromLine,

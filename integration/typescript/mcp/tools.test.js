@@ -112,6 +112,8 @@ test('bad arguments are tool errors that name the cause', async () => {
     ['checkpoint', { sandbox_id, name: '' }, /1 to 48/],
     ['rollback', { sandbox_id, name: 'never' }, /no checkpoint "never"/],
     ['create_sandbox', { template: 'nope' }, /no template "nope".*base/],
+    ['create_sandbox', { image: 'registry.example.test/app' }, /only images from docker.io\/library/],
+    ['create_sandbox', { image: 'node:22', template: 'base' }, /not both/],
     ['create_sandbox', { network_policy: {} }, /network_policy/],
     ['create_sandbox', {}, /limit of 1 /],
   ]) {

@@ -17,11 +17,15 @@ func (a *API) createContext(c *rest.Call, _ *rest.None) (reply wire.BuildContext
 
 func renderBuild(build *sandbox.Build) *wire.BuildInfo {
 	failure := cmp.Or(build.Failure, &sandbox.BuildFailure{})
-	return &wire.BuildInfo{
+	view := &wire.BuildInfo{
 		ID: build.ID, Template: build.Template, State: string(build.State), Tags: build.Tags, ContentHash: wire.OrNil(build.Digest),
 		Error: wire.OrNil(failure.Message), ErrorCode: string(failure.Code), FailedStep: failure.Step, Output: failure.Output,
 		CreatedAt: build.CreatedAt, EndedAt: wire.OrNil(build.EndedAt),
 	}
+	if build.Converts() {
+		view.Image = build.Description
+	}
+	return view
 }
 
 func (a *API) createBuild(c *rest.Call, in *wire.CreateBuildRequest) (*wire.BuildInfo, error) {

@@ -36,6 +36,7 @@ func (a *API) Router() *rest.Router {
 	a.addOperations(r)
 	a.addSnapshots(r)
 	a.AddTemplates(r, func(route rest.Route) rest.Route { return route })
+	a.addImages(r)
 	a.addNetwork(r)
 	a.addUsage(r)
 	guestAPI{a.Data, a.Tokens}.addRoutes(r)

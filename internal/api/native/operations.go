@@ -85,7 +85,11 @@ func (a *API) getOperation(c *rest.Call, _ *rest.None) (*wire.OperationStatus, e
 	if err != nil {
 		return nil, err
 	}
-	return renderOperation(op), nil
+	view := renderOperation(op)
+	if op.Conversion != "" {
+		err = a.addConversion(c.Context(), view, op.Conversion)
+	}
+	return view, err
 }
 
 func renderEvents(op *sandbox.Operation) []wire.OperationEvent {

@@ -24,6 +24,9 @@ func RenderSandbox(record *sandbox.Sandbox, seen sandbox.Activity) *wire.Sandbox
 	if view.UnsavedWorkLost = record.LostWork(); record.Saved != nil {
 		view.SavedAt, view.SavedWithMemory = new(record.Saved.At.UTC()), !record.Saved.DiskOnly()
 	}
+	if sandbox.IsImageReference(record.Template) {
+		view.Image = record.Template
+	}
 	if view.Metadata == nil {
 		view.Metadata = wire.Metadata{}
 	}

@@ -52,8 +52,10 @@ func specOf(in *wire.CreateSandboxRequest) (spec control.Spec, err error) {
 		Snapshot: in.SnapshotID, Name: in.Name, Env: in.Env, Metadata: sandbox.Metadata(in.Metadata), Shape: requestedShape(in.Resources),
 		Network: network, DiscardMemory: in.DiscardMemory,
 	}
-	switch {
-	case in.Template == nil && in.SnapshotID == "":
+	switch spec.Image, err = imageSpecOf(in); {
+	case err != nil:
+		return spec, err
+	case in.Template == nil && in.SnapshotID == "" && spec.Image == nil:
 		return spec, missingField("template")
 	case !slices.Contains([]string{"", "fc", "firecracker"}, in.Runtime):
 		return spec, sandbox.Invalid("runtime", "%s is not offered; use fc", in.Runtime)
@@ -95,7 +97,7 @@ func (a *API) createSandbox(c *rest.Call, in *wire.CreateSandboxRequest) (contro
 	}
 	in.EgressProfiles = profiles
 	spec, err := specOf(in)
-	if err == nil {
+	if err == nil && spec.Image == nil {
 		err = a.resolveAlias(c, &spec)
 	}
 	if err != nil {

@@ -20,7 +20,7 @@ export function buildTable(signal, owner, template = '') {
     columns: {
       Log: (build) => link(owner.route + path`/${build.template_name}/${build.job_id}`, shortID(build.job_id)),
       State: (build) => badge(build.state),
-      Template: (build) => build.template_name,
+      Template: (build) => build.image ?? build.template_name,
       Tags: (build) => tags(build.publish_tags),
       Started: (build) => time(build.created_at),
     },
@@ -68,7 +68,7 @@ export function buildView(signal, owner, template, id) {
       redraw(summary, build, () => [build.error && alarm(build.error), h('div', { class: 'card padded' }, facts([
         ['ID', h('code', {}, build.job_id)],
         ['Tags', tags(build.publish_tags)],
-        ['Release', build.content_hash && link(owner.route + path`/${template}`, shortDigest(build.content_hash))],
+        ['Release', build.content_hash && (build.image ?? link(owner.route + path`/${template}`, shortDigest(build.content_hash)))],
         ['Started', time(build.created_at)],
         ['Ended', build.ended_at && time(build.ended_at)],
       ]))])

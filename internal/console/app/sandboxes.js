@@ -64,6 +64,7 @@ export function createSandbox({ template, snapshot_id }) {
     ...template ? [
       field('Template', 'template', { value: template, required: true, list: 'templates' }),
       suggestions('templates', '/v1/templates?limit=100'),
+      field('Or an OCI image', 'image', { placeholder: 'Such as python:3.12' }),
       h('div', { class: 'pair' },
         field('vCPUs', 'vcpu', { type: 'number', min: 1, placeholder: 'Default' }),
         field('Memory (MiB)', 'memory_mib', { type: 'number', min: 1, placeholder: 'Default' })),
@@ -76,7 +77,7 @@ export function createSandbox({ template, snapshot_id }) {
     /** @type {Accepted} */
     const accepted = await call('POST', '/v1/sandboxes', {
       snapshot_id,
-      template: values.template,
+      ...values.image?.trim() ? { image: values.image.trim() } : { template: values.template },
       name: values.name || undefined,
       resources: { vcpu: Number(values.vcpu) || undefined, memory_mib: Number(values.memory_mib) || undefined },
       idle_timeout: values.idle_timeout || undefined,

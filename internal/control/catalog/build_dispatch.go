@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
@@ -21,7 +22,8 @@ func (s *Service) placeBuild(ctx context.Context, build *sandbox.Build, offer *s
 		return !ticket.Fits(host, now) || host.ID == build.RefusedBy
 	})
 	if len(fitting) > 0 {
-		build.Host = fitting[rand.N(len(fitting))].ID
+		// The seed is now, so that a simulation can be repeated.
+		build.Host = fitting[rand.New(rand.NewPCG(uint64(now.UnixNano()), 0)).IntN(len(fitting))].ID
 	}
 	build.RefusedBy = ""
 	return err
@@ -41,7 +43,10 @@ func (s *Service) ringBuild(ctx context.Context, build *sandbox.Build) {
 // asked for or freed. It only logs a failure, since the reconciler does both again.
 func (s *Service) announceBuild(ctx context.Context, build *sandbox.Build) {
 	s.ringBuild(ctx, build)
-	if build.AwaitsTurn() || build.Ended() {
+	switch {
+	case build.Converts() && build.Ended():
+		s.placer.RingDispatcher(ctx, queue.Doorbell{Build: build.ID}, 0)
+	case build.AwaitsTurn() || build.Ended():
 		if err := s.giveTurns(ctx, build.Org); err != nil {
 			slog.WarnContext(ctx, "cannot start the next build", "build_id", build.ID, "error", err)
 		}
@@ -55,8 +60,10 @@ func (s *Service) DispatchBuild(ctx context.Context, id string, offer *sandbox.O
 	switch {
 	case err != nil || build == nil:
 		return err
+	case build.Ended() && build.Converts():
+		return errors.Join(s.endConversion(ctx, build), s.StartConversions(ctx, build.Org))
 	case build.Ended():
-		return s.giveTurns(ctx, build.Org)
+		return errors.Join(s.giveTurns(ctx, build.Org), s.StartConversions(ctx, build.Org))
 	case build.State == sandbox.BuildQueued && (offer == nil || build.Ticket() == nil):
 		s.announceBuild(ctx, build)
 	}

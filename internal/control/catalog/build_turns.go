@@ -20,6 +20,10 @@ func (s *Service) checkBuildFits(ctx context.Context, org string, shape sandbox.
 	if refusal := limits.RefuseBuild(shape); refusal != nil {
 		return refusal
 	}
+	return s.checkFleetFits(ctx, shape)
+}
+
+func (s *Service) checkFleetFits(ctx context.Context, shape sandbox.Shape) error {
 	// A refusal must not rest on a cached list.
 	for _, age := range []time.Duration{placement.AcceptFleetAge, 0} {
 		if hosts, err := s.placer.Fleet.Hosts(ctx, age); err != nil || !sandbox.TooLargeForAll(hosts, shape, time.Now()) {
@@ -77,10 +81,14 @@ func (s *Service) giveTurn(ctx context.Context, tx *store.Tx, org string) (_ *sa
 		return nil, false, err
 	}
 	tx.EnforceQuotas()
+	return build, true, s.takeTurn(ctx, tx, build)
+}
+
+func (s *Service) takeTurn(ctx context.Context, tx *store.Tx, build *sandbox.Build) error {
 	build.TakeTurn(s.settings.CapacityWait, tx.Now)
 	build.ReviewAt = tx.Now.Add(s.settings.RingAgain)
 	store.Builds.Put(tx, build)
-	return build, true, s.placeBuild(ctx, build, nil, tx.Now)
+	return s.placeBuild(ctx, build, nil, tx.Now)
 }
 
 // ReviewBuildLedger finds the turns that no doorbell tells of, as when a sandbox
@@ -96,5 +104,5 @@ func (s *Service) ReviewBuildLedger(ctx context.Context, key store.Key) error {
 	}); err != nil || ledger == nil {
 		return err
 	}
-	return errors.Join(s.orgs.SettleBuilds(ctx, ledger.Org), s.giveTurns(ctx, ledger.Org))
+	return errors.Join(s.orgs.SettleBuilds(ctx, ledger.Org), s.giveTurns(ctx, ledger.Org), s.StartConversions(ctx, ledger.Org))
 }

@@ -145,6 +145,9 @@ func (s *Service) queueBuild(ctx context.Context, build *sandbox.Build, recipe s
 	build.Recipe, build.Shape = &recipe, build.Shape.Or(build.Base.Shape).Or(s.settings.DefaultShape())
 	build.State, build.Deadline = sandbox.BuildQueued, now.Add(s.longestQueueWait())
 	build.ReviewAt = build.Deadline // until it has its turn, its ledger is reviewed in its place
+	if build.Converts() {
+		return s.checkFleetFits(ctx, build.Shape)
+	}
 	return s.checkBuildFits(ctx, build.Org, build.Shape)
 }
 

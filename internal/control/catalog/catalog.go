@@ -1,5 +1,5 @@
 // Package catalog holds the use cases on what sandboxes are made from: templates and
-// their releases, builds, and warm pools.
+// their releases, converted images, builds, and warm pools.
 package catalog
 
 import (

@@ -95,10 +95,15 @@ func (s *Service) OwnTemplate(ctx context.Context, org, name string) (*sandbox.T
 	return template, err
 }
 
-func (s *Service) changeTemplate(ctx context.Context, org, name string, change func(*store.Tx, *sandbox.Template) error) (template *sandbox.Template, err error) {
+func (s *Service) changeTemplate(ctx context.Context, org, name string, change func(*store.Tx, *sandbox.Template) error) (*sandbox.Template, error) {
 	if _, err := s.OwnTemplate(ctx, org, name); err != nil {
 		return nil, err
 	}
+	return s.editTemplate(ctx, org, name, change)
+}
+
+// editTemplate is changeTemplate for a name that has been checked, or that is an image's.
+func (s *Service) editTemplate(ctx context.Context, org, name string, change func(*store.Tx, *sandbox.Template) error) (template *sandbox.Template, err error) {
 	err = s.store.Update(ctx, func(tx *store.Tx) (err error) {
 		if template, err = store.Templates.Get(ctx, tx, store.TemplateKey(org, name), name); err != nil {
 			return err
@@ -142,6 +147,9 @@ func (s *Service) DeleteTags(ctx context.Context, org, name string, tags []strin
 // snapshots and templates that were made from it keep what they need.
 func (s *Service) RetireRelease(ctx context.Context, org, target string) error {
 	_, release, err := s.Resolve(ctx, org, target)
+	if err == nil {
+		_, err = s.OwnTemplate(ctx, org, release.Template)
+	}
 	if err != nil {
 		return err
 	}
@@ -149,14 +157,18 @@ func (s *Service) RetireRelease(ctx context.Context, org, target string) error {
 }
 
 func (s *Service) retire(ctx context.Context, org string, release *sandbox.Release) error {
-	_, err := s.changeTemplate(ctx, org, release.Template, func(tx *store.Tx, template *sandbox.Template) error {
+	_, err := s.editTemplate(ctx, org, release.Template, func(tx *store.Tx, template *sandbox.Template) error {
 		maps.DeleteFunc(template.Tags, func(_, digest string) bool { return digest == release.Image.Digest })
-		found, err := store.Releases.Find(ctx, tx, store.Releases.Key(release))
-		if found != nil {
-			store.Releases.Delete(tx, store.Releases.Key(release))
-		}
-		return cmp.Or(err, checkKernelKept(template))
+		return cmp.Or(deleteRelease(ctx, tx, release), checkKernelKept(template))
 	})
+	return err
+}
+
+func deleteRelease(ctx context.Context, tx *store.Tx, release *sandbox.Release) error {
+	found, err := store.Releases.Find(ctx, tx, store.Releases.Key(release))
+	if found != nil {
+		store.Releases.Delete(tx, store.Releases.Key(release))
+	}
 	return err
 }
 
@@ -173,8 +185,15 @@ func (s *Service) DeleteTemplate(ctx context.Context, org, name string) error {
 	if err := checkOwnName(org, name); err != nil {
 		return err
 	}
+	if _, err := s.OwnTemplate(ctx, org, name); err != nil {
+		return err
+	}
+	return s.removeTemplate(ctx, org, name)
+}
+
+func (s *Service) removeTemplate(ctx context.Context, org, name string) error {
 	for gone := false; !gone; {
-		template, err := s.OwnTemplate(ctx, org, name)
+		template, err := store.Templates.Get(ctx, s.store, store.TemplateKey(org, name), name)
 		if err != nil {
 			return err
 		}

@@ -78,7 +78,9 @@ func (s *Service) Templates(ctx context.Context, org, prefix string, window stor
 func (s *Service) ownTemplates(ctx context.Context, owner, prefix string, window store.Window) ([]*sandbox.Template, error) {
 	query := store.TemplatesOf(owner)
 	query.Prefix, query.After, query.Limit = prefix, window.After, window.Limit
-	return store.Templates.List(ctx, s.store, query)
+	found, err := store.Templates.List(ctx, s.store, query)
+	// Images come after all the others, so a page that reaches them is the last.
+	return slices.DeleteFunc(found, func(each *sandbox.Template) bool { return sandbox.IsImageTemplate(each.Name) }), err
 }
 
 // ShippedTemplates reads those of the built-in templates that hosts publish themselves.
@@ -229,8 +231,11 @@ func (s *Service) releaseByDigest(ctx context.Context, template *sandbox.Templat
 	return releases[0], nil
 }
 
-// DefaultsOf returns the template that a sandbox came from, or an empty one if that is gone.
+// DefaultsOf returns the template that a sandbox came from, or an empty one if that is gone or was an image.
 func (s *Service) DefaultsOf(ctx context.Context, record *sandbox.Sandbox) (*sandbox.Template, error) {
+	if sandbox.IsImageReference(record.Template) {
+		return &sandbox.Template{}, nil
+	}
 	ref, err := parseReference(record.Template)
 	if err != nil {
 		return nil, err

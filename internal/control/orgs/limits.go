@@ -104,10 +104,8 @@ func (s *Service) SettleBuilds(ctx context.Context, org string) error {
 	if err != nil || ledger == nil {
 		return err
 	}
-	return syncutil.ForEach(slices.Collect(maps.Keys(ledger.Charges)), func(id string) error {
-		if !ledger.Charges[id].Held {
-			return nil
-		}
+	maps.DeleteFunc(ledger.Charges, func(_ string, charge sandbox.BuildCharge) bool { return !charge.Held })
+	return syncutil.ForEach(slices.AppendSeq(slices.Collect(maps.Keys(ledger.Charges)), maps.Keys(ledger.Conversions)), func(id string) error {
 		return s.store.Update(ctx, func(tx *store.Tx) error {
 			_, err := store.MendBuild(ctx, tx, org, id)
 			return err
