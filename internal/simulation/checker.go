@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -55,14 +56,20 @@ func newChecker(c *Cluster) *checker {
 	}
 }
 
-// name gives an id the next ordinal.
+// name gives an id the next ordinal, unless it has one.
 func (k *checker) name(id string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.ordinals[id] = uint64(len(k.ordinals) + 1)
+	k.nameLocked(id)
 }
 
-// ordinal is zero for anything but the id of a host, or of a sandbox that has been written.
+func (k *checker) nameLocked(id string) {
+	if k.ordinals[id] == 0 {
+		k.ordinals[id] = uint64(len(k.ordinals) + 1)
+	}
+}
+
+// ordinal is zero for anything but the id of a host, or of a sandbox or a build that has been accepted.
 func (k *checker) ordinal(id string) uint64 {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -169,15 +176,20 @@ func (t checkedTable) Commit(ctx context.Context, change store.Commit) error {
 
 func isSandbox(write store.Write) bool { return write.Key.Kind() == "sandbox" && write.Item != nil }
 
-// oldestSandboxIn returns "" if change writes none.
-func (*checker) oldestSandboxIn(change store.Commit) (oldest string) {
+// subjectIn is the oldest sandbox that change writes, or else its build, or "".
+func subjectIn(change store.Commit) (oldest string) {
+	build := ""
 	for _, write := range change.Writes {
 		if id := subjectOf(write.Key); isSandbox(write) && (oldest == "" || id < oldest) {
 			oldest = id
+		} else if isBuild(write) {
+			build = id
 		}
 	}
-	return oldest
+	return cmp.Or(oldest, build)
 }
+
+func isBuild(write store.Write) bool { return write.Key.Kind() == "build" && write.Item != nil }
 
 func (k *checker) committed(change store.Commit) {
 	var records []*sandbox.Sandbox
@@ -193,11 +205,26 @@ func (k *checker) committed(change store.Commit) {
 	slices.SortFunc(ended, func(a, b *sandbox.Operation) int { return int(a.Seq - b.Seq) })
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	// A fork's children are written with their parent, whose model hands them its files.
+	var copies []string
+	// A fork's first children are written with their parent, whose model hands them its files.
 	for _, record := range records {
 		if k.sandboxes[record.ID] == nil {
-			k.sandboxes[record.ID], k.ordinals[record.ID] = newModel(k, record), uint64(len(k.ordinals)+1)
+			k.sandboxes[record.ID] = newModel(k, record)
+			k.nameLocked(record.ID)
 		}
+		for _, op := range record.Line {
+			copies = append(copies, op.Children...)
+		}
+	}
+	for _, op := range ended {
+		copies = append(copies, op.Children...)
+	}
+	// A large fork's later copies can be rung for before they are written.
+	for _, id := range copies {
+		k.nameLocked(id)
+	}
+	if i := slices.IndexFunc(change.Writes, isBuild); i >= 0 {
+		k.nameLocked(subjectOf(change.Writes[i].Key))
 	}
 	for _, record := range records {
 		k.follow(record, slices.DeleteFunc(slices.Clone(ended), func(op *sandbox.Operation) bool { return op.Sandbox != record.ID }))

@@ -136,7 +136,7 @@ func (t processTable) Due(ctx context.Context, shard, before string, limit int32
 // Commit can fail before its effect or after it. It can also take effect seconds after
 // it has failed, as a request does that was stuck on its way.
 func (t processTable) Commit(ctx context.Context, change store.Commit) error {
-	p, call := t.process, fake.Call{Name: "table.Commit", Subject: t.checker.oldestSandboxIn(change)}
+	p, call := t.process, fake.Call{Name: "table.Commit", Subject: subjectIn(change)}
 	err := p.hook(ctx, call)
 	if roll := p.cluster.faults.diceFor(p.name, call); err == nil && p.cluster.faults.random.Load() && roll.oneIn(oddsOfLateWrite) {
 		p.cluster.checker.note(call.Subject, "%s: a commit will land late", p.name)
@@ -179,7 +179,7 @@ func (p *process) queues() processQueues { return processQueues{p.cluster.Queues
 
 // Ring can lose a doorbell, or deliver it a second time much later.
 func (q processQueues) Ring(ctx context.Context, url string, bell queue.Doorbell, delay time.Duration) error {
-	faults, call := q.process.cluster.faults, fake.Call{Name: "queue.Ring", Subject: bell.Sandbox}
+	faults, call := q.process.cluster.faults, fake.Call{Name: "queue.Ring", Subject: bell.Sandbox + bell.Build}
 	if err := q.process.hook(ctx, call); err != nil {
 		return err
 	}
@@ -195,7 +195,7 @@ func (q processQueues) Ring(ctx context.Context, url string, bell queue.Doorbell
 // Receive passes on one doorbell at a time. One that meets a fault is lost.
 func (q processQueues) Receive(ctx context.Context, url string, wait time.Duration, deliver func(queue.Doorbell)) error {
 	return q.Queues.Receive(ctx, url, wait, func(bell queue.Doorbell) {
-		if q.process.hook(ctx, fake.Call{Name: "queue.Receive", Subject: bell.Sandbox}) == nil {
+		if q.process.hook(ctx, fake.Call{Name: "queue.Receive", Subject: bell.Sandbox + bell.Build}) == nil {
 			deliver(bell)
 		}
 	})
