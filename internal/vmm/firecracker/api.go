@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 
@@ -80,7 +81,7 @@ func (f faultReader) RoundTrip(request *http.Request) (*http.Response, error) {
 
 type object = map[string]any
 
-func (a api) put(ctx context.Context, path string, body object) error {
+func (a api) put(ctx context.Context, path string, body any) error {
 	encoded, err := json.Marshal(body)
 	if err != nil {
 		return err
@@ -97,17 +98,17 @@ func (a api) put(ctx context.Context, path string, body object) error {
 	return reply.Body.Close()
 }
 
-func (a api) boot(ctx context.Context, spec vmm.Spec, limits Limits, reportFreePages bool) error {
+func (a api) boot(ctx context.Context, spec vmm.Spec, limits Limits, offers offers) error {
 	if _, err := a.sdk.PutMachineConfiguration(&operations.PutMachineConfigurationParams{Context: ctx, Body: &models.MachineConfiguration{
 		VcpuCount: new(int64(spec.VCPU)), MemSizeMib: new(int64(spec.MemoryMiB)), TrackDirtyPages: true,
 	}}); err != nil {
 		return err
 	}
-	if err := a.addDevices(ctx, spec, limits); err != nil {
+	if err := a.addDevices(ctx, spec, limits, offers); err != nil {
 		return err
 	}
 	args := []string{"reboot=k"}
-	if reportFreePages {
+	if offers.reportFreePages {
 		if err := a.put(ctx, "/balloon", object{"amount_mib": 0, "deflate_on_oom": true, "free_page_reporting": true}); err != nil {
 			return err
 		}
@@ -126,7 +127,13 @@ func (a api) boot(ctx context.Context, spec vmm.Spec, limits Limits, reportFreeP
 	return err
 }
 
-func (a api) addDevices(ctx context.Context, spec vmm.Spec, limits Limits) error {
+// discardingDrive has a field that the SDK lacks. With it, the blocks of deleted files become holes in the disk's file.
+type discardingDrive struct {
+	*models.Drive
+	Discard bool `json:"discard"`
+}
+
+func (a api) addDevices(ctx context.Context, spec vmm.Spec, limits Limits, offers offers) error {
 	drives := []string{diskFile}
 	for i := range spec.ReadOnly {
 		drives = append(drives, readOnlyFile(i))
@@ -139,6 +146,16 @@ func (a api) addDevices(ctx context.Context, spec vmm.Spec, limits Limits) error
 		if name == diskFile {
 			// By default Firecracker ignores flushes, so a power cut would lose what the guest had synced.
 			drive.CacheType = new(models.DriveCacheTypeWriteback)
+		}
+		if name == diskFile && offers.discard {
+			err := a.put(ctx, "/drives/"+name, discardingDrive{drive, true})
+			if err == nil {
+				continue
+			} else if !errors.Is(err, errRefused) {
+				return err
+			}
+			// A disk that keeps its deleted blocks is better than no VM.
+			slog.Warn("Firecracker refused a drive that passes discards on", "error", err)
 		}
 		if _, err := a.sdk.PutGuestDriveByID(&operations.PutGuestDriveByIDParams{Context: ctx, DriveID: name, Body: drive}); err != nil {
 			return err

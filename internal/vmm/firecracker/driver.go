@@ -25,8 +25,7 @@ type Driver struct {
 	cpu     cpuNames
 	setup   string
 	limits  Limits
-	// reportFreePages gives new guests a balloon through which freed memory returns to the host.
-	reportFreePages bool
+	offers
 }
 
 // New returns a driver for the firecracker and jailer programs in dir.
@@ -39,12 +38,12 @@ func New(dir string, limits Limits) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	reportFreePages := balloonIsSafe(release.Version)
-	setup, err := setupDigest(limits, reportFreePages)
+	offers := offersOf(release.Version)
+	setup, err := setupDigest(limits, offers)
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{release: release, cpu: cpu, setup: setup, limits: limits, reportFreePages: reportFreePages}, nil
+	return &Driver{release: release, cpu: cpu, setup: setup, limits: limits, offers: offers}, nil
 }
 
 // Info implements vmm.Driver.
@@ -59,7 +58,7 @@ func (d *Driver) Boot(ctx context.Context, spec vmm.Spec) (vmm.VM, error) {
 		if err := os.WriteFile(m.jail.own(baseFile), nil, 0o600); err != nil {
 			return err
 		}
-		return m.api.boot(ctx, spec, d.limits, d.reportFreePages)
+		return m.api.boot(ctx, spec, d.limits, d.offers)
 	})
 }
 

@@ -64,6 +64,18 @@ func inspectProgram(dir, name string) (path, version string, err error) {
 	return path, strings.TrimPrefix(words[1], "v"), nil
 }
 
+// offers are what new guests get only from some versions.
+type offers struct {
+	// reportFreePages is a balloon through which freed memory returns to the host.
+	reportFreePages bool
+	// discard is a writable drive that passes discards on.
+	discard bool
+}
+
+func offersOf(version string) offers {
+	return offers{reportFreePages: balloonIsSafe(version), discard: semver.Compare("v"+version, "v1.18.0") >= 0}
+}
+
 // balloonIsSafe is false for builds made on the way to 1.17.0, which sort
 // after oldestVersion yet may predate its fix.
 func balloonIsSafe(version string) bool {

@@ -11,9 +11,9 @@ import (
 
 // setupDigest returns vmm.Info.Setup. It runs the real boot code against a
 // recorder, so any change to what a boot sends changes the digest too.
-func setupDigest(limits Limits, reportFreePages bool) (string, error) {
+func setupDigest(limits Limits, offers offers) (string, error) {
 	var sent recorder
-	if err := apiOver(&sent).boot(context.Background(), vmm.SetupSpec(), limits, reportFreePages); err != nil {
+	if err := apiOver(&sent).boot(context.Background(), vmm.SetupSpec(), limits, offers); err != nil {
 		return "", fmt.Errorf("describe a boot: %w", err)
 	}
 	return vmm.SetupDigest(sent.requests), nil

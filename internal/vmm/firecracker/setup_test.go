@@ -14,10 +14,10 @@ func TestSetupFollowsWhatABootSends(t *testing.T) {
 	}
 	limits := firecracker.DefaultLimits()
 	usual := setupOf("1.18.0", limits)
-	if other := setupOf("1.17.0", limits); other != usual {
+	if other := setupOf("1.18.1", limits); other != usual {
 		t.Errorf("the same requests to programs in another folder give %q, not %q", other, usual)
 	}
-	if setupOf("1.17.0-dev", limits) == usual {
+	if setupOf("1.17.0-dev", limits) == setupOf("1.17.0", limits) {
 		t.Error("a boot with no balloon has the same Setup")
 	}
 	limits.DiskOpsPerSecond++
