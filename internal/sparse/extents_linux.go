@@ -32,17 +32,21 @@ func Diverged(a, b string) ([]Range, error) {
 	if stats[0].Size != stats[1].Size {
 		return nil, fmt.Errorf("%s has %d bytes, and %s has %d", a, stats[0].Size, b, stats[1].Size)
 	}
-	var ranges []Range
-	for at, size := int64(0), stats[0].Size; at < size; {
-		left, leftEnd := placeOf(&maps[0], at)
-		right, rightEnd := placeOf(&maps[1], at)
-		end := min(leftEnd, rightEnd, size)
+	return differences(maps[0], maps[1], Range{0, stats[0].Size}), nil
+}
+
+// differences compares two files' extents within a range. No range that it returns spans two extents of either.
+func differences(a, b []extent, within Range) (ranges []Range) {
+	for at, last := within.Offset, within.Offset+within.Length; at < last; {
+		left, leftEnd := placeOf(&a, at)
+		right, rightEnd := placeOf(&b, at)
+		end := min(leftEnd, rightEnd, last)
 		if left != right || left == unknown {
 			ranges = append(ranges, Range{at, end - at})
 		}
 		at = end
 	}
-	return ranges, nil
+	return ranges
 }
 
 // What placeOf returns in place of an address on the device.
@@ -105,9 +109,13 @@ func extentsOf(path string, stat *unix.Stat_t, flags uint32, enough int) ([]exte
 	if system.Type != unix.XFS_SUPER_MAGIC {
 		return nil, ErrNoReflinks
 	}
-	var extents []extent
-	for request := new(fiemap); request.start < stat.Size && len(extents) < enough; {
-		request.length, request.flags, request.count = stat.Size-request.start, flags, uint32(len(request.extents))
+	return extentsWithin(f, Range{0, stat.Size}, flags, enough)
+}
+
+func extentsWithin(f *os.File, within Range, flags uint32, enough int) (extents []extent, _ error) {
+	end := within.Offset + within.Length
+	for request := (&fiemap{start: within.Offset}); request.start < end && len(extents) < enough; {
+		request.length, request.flags, request.count = end-request.start, flags, uint32(len(request.extents))
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), fiemapIoctl, uintptr(unsafe.Pointer(request))); errno != 0 { //nolint:gosec // the kernel's own layout
 			return nil, errno
 		}

@@ -3,6 +3,7 @@ package sparse
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -46,4 +47,22 @@ func Extend(ranges []Range, r Range) []Range {
 		}
 	}
 	return append(ranges, r)
+}
+
+// Subtract returns what a covers and b does not. Each must be in order, with no overlap.
+func Subtract(a, b []Range) []Range {
+	var gaps []Range
+	var at int64
+	for _, r := range b {
+		gaps, at = append(gaps, Range{at, r.Offset - at}), r.Offset+r.Length
+	}
+	return Intersect(a, append(gaps, Range{at, math.MaxInt64 - at}))
+}
+
+// Total adds up the ranges' lengths.
+func Total(ranges []Range) (bytes int64) {
+	for _, r := range ranges {
+		bytes += r.Length
+	}
+	return bytes
 }
