@@ -23,10 +23,14 @@ const (
 	LastingKeys Feature = "lasting_keys"
 	// KernelFiles means that the agent knows that files in /sys and /proc have no true size.
 	KernelFiles Feature = "kernel_files"
+	// Freezes means that the agent can freeze the disk; see Client.FreezeDisk.
+	Freezes Feature = "freezes"
 )
 
 // Features returns those of this build's agent.
-func Features() []Feature { return []Feature{SyncedFiles, WriteBatches, LastingKeys, KernelFiles} }
+func Features() []Feature {
+	return []Feature{SyncedFiles, WriteBatches, LastingKeys, KernelFiles, Freezes}
+}
 
 // MissingFeatureError refuses what a guest's agent is too old for. It is an ErrUnsupported.
 type MissingFeatureError struct{ Feature Feature }

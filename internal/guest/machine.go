@@ -96,6 +96,11 @@ func (c *Client) Configure(ctx context.Context, cfg Config) error {
 	return nil
 }
 
+// SetClock sets the guest's clock, and nothing else.
+func (c *Client) SetClock(ctx context.Context) error {
+	return c.do(ctx, wire.OpSetClock, As{}, Config{Now: time.Now()}, nil)
+}
+
 // Sync writes the guest's dirty pages to its disk.
 func (c *Client) Sync(ctx context.Context) error {
 	return c.do(ctx, wire.OpSync, As{}, nil, nil)

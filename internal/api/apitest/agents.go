@@ -137,6 +137,8 @@ func (idleMachine) SetClock(time.Time) error                          { return n
 func (idleMachine) Configure(guest.Config) (map[string]string, error) { return nil, nil }
 func (idleMachine) Sync()                                             {}
 func (idleMachine) Commit() error                                     { return nil }
+func (idleMachine) Freeze() error                                     { return nil }
+func (idleMachine) Thaw() error                                       { return nil }
 func (idleMachine) Stats() (guest.Stats, error) {
 	return guest.Stats{CPUs: 1, MemoryUsed: MemoryUsed}, nil
 }

@@ -52,6 +52,7 @@ var calls = map[wire.Op]func(*session) (any, error){
 // streams send their own frames.
 var streams = map[wire.Op]func(*session) error{
 	wire.OpDialPort:    stream(call(dialPort)),
+	wire.OpFreeze:      stream(call(freezeDisk)),
 	wire.OpExportLayer: exportLayer,
 	wire.OpRun:         stream(call(runProcess)),
 	wire.OpOutput:      stream(onProcess(readOutput)),

@@ -36,6 +36,9 @@ type Machine interface {
 	// Commit puts on the disk every change of names, sizes and attributes so
 	// far. Unlike Sync it does not write out the content of files.
 	Commit() error
+	// Freeze writes everything out, and has later writes to the disk wait for Thaw.
+	Freeze() error
+	Thaw() error
 	Stats() (guest.Stats, error)
 	ExportLayer(w io.Writer) error
 	// FinishBoot may make table start its processes beside systemd.

@@ -23,6 +23,7 @@ type idleMachine struct {
 	clockLag   atomic.Int64
 	commits    atomic.Int64
 	failCommit atomic.Bool
+	frozen     atomic.Bool
 }
 
 func (m *idleMachine) Commit() error {

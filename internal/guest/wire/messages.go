@@ -17,6 +17,7 @@ const (
 	OpExportLayer Op = 7
 	OpFeatures    Op = 8
 	OpFinishBoot  Op = 9
+	OpFreeze      Op = 10 // needs guest.Freezes
 
 	OpStart      Op = 20
 	OpRun        Op = 21

@@ -23,3 +23,15 @@ func (m *Machine) Commit() error {
 	}
 	return m.diskRoot.Sync()
 }
+
+// From linux/fs.h, which x/sys does not cover.
+const (
+	freezeRequest = 0xc0045877 // FIFREEZE
+	thawRequest   = 0xc0045878 // FITHAW
+)
+
+// Freeze leaves the disk's ext4 as if it were unmounted, and has writes wait until Thaw.
+func (m *Machine) Freeze() error { return unix.IoctlSetInt(int(m.diskRoot.Fd()), freezeRequest, 0) }
+
+// Thaw fails if the disk is not frozen.
+func (m *Machine) Thaw() error { return unix.IoctlSetInt(int(m.diskRoot.Fd()), thawRequest, 0) }
