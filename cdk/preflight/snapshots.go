@@ -80,7 +80,7 @@ func findMemory(ctx context.Context, table *store.Store) (string, error) {
 	hasMemory := func(saved *sandbox.Saved) bool { return saved != nil && !saved.DiskOnly() }
 	for _, org := range orgs {
 		id, err := findIn(ctx, table, store.SandboxesOf(org.ID), store.Sandboxes, store.SandboxKey,
-			func(s *sandbox.Sandbox) bool { return s.HasVM() || hasMemory(s.Saved) })
+			func(s *sandbox.Sandbox) bool { return s.HasVM() || hasMemory(s.RestorePoint()) })
 		if id == "" && err == nil {
 			id, err = findIn(ctx, table, store.SnapshotsOf(org.ID), store.Snapshots, func(id string) store.Key { return store.SnapshotKey(org.ID, id) },
 				func(s *sandbox.Snapshot) bool { return hasMemory(s.Saved) })

@@ -62,6 +62,8 @@ func (d deployment) alarms(s sources) []alarm {
 		{from: s.own, metric: cloudwatch.MetricQuarantinedHosts, statistic: "Maximum", threshold: 1, meaning: "A host failed three starts in a row"},
 		{from: s.own, metric: cloudwatch.MetricDiskPressureHosts, statistic: "Minimum", threshold: 1, periods: 2, meaning: "A host's volume is full"},
 		{from: s.own, metric: cloudwatch.MetricStuckVMs, statistic: "Minimum", threshold: 1, periods: 2, meaning: "A VM cannot be cleaned up"},
+		{from: s.own, metric: cloudwatch.MetricSavesBehind, statistic: "Maximum", threshold: 1, periods: 3,
+			meaning: "A host does not get running sandboxes' disks into S3 in time"},
 		{from: s.own, metric: cloudwatch.MetricWaiting, statistic: "Sum", threshold: 1, periods: 15, minutes: 1, meaning: "Operations have waited for room for 15 minutes"},
 		{from: s.own, metric: cloudwatch.MetricFailed, statistic: "Maximum", threshold: 5, meaning: "Hosts cannot finish work"},
 		{from: s.own, metric: cloudwatch.MetricAbandoned, statistic: "Sum", threshold: 1, meaning: "An operation was given up"},
@@ -180,7 +182,7 @@ func (d deployment) dashboard(scope constructs.Construct, s sources, alarms []in
 		{
 			graph("Hosts", series("Maximum", own, cloudwatch.MetricOpenHosts, scaling.MetricWanted, cloudwatch.MetricLostHosts, cloudwatch.MetricQuarantinedHosts)),
 			graph("Reserved, percent", series("Average", own, cloudwatch.MetricReserved)),
-			graph("Operations in trouble", append(series("Sum", own, cloudwatch.MetricWaiting, cloudwatch.MetricAbandoned), series("Maximum", own, cloudwatch.MetricFailed)...)),
+			graph("Operations in trouble", append(series("Sum", own, cloudwatch.MetricWaiting, cloudwatch.MetricAbandoned), series("Maximum", own, cloudwatch.MetricFailed, cloudwatch.MetricSavesBehind)...)),
 		},
 		{
 			graph("API requests", series("Sum", gateway, "Count", "4xx", "5xx")),

@@ -13,9 +13,10 @@ type Node struct {
 	Sandboxes int       `json:"sandboxes"`
 	StartedAt time.Time `json:"started_at"`
 
-	InstanceID string    `json:"instance_id,omitempty" doc:"The EC2 instance that it runs on."`
-	Quarantine string    `json:"quarantine,omitempty" doc:"The failure that made the host stop taking sandboxes."`
-	Stuck      []StuckVM `json:"quarantined_vms,omitempty" doc:"VMs that could not be cleaned up."`
+	InstanceID  string    `json:"instance_id,omitempty" doc:"The EC2 instance that it runs on."`
+	Quarantine  string    `json:"quarantine,omitempty" doc:"The failure that made the host stop taking sandboxes."`
+	Stuck       []StuckVM `json:"quarantined_vms,omitempty" doc:"VMs that could not be cleaned up."`
+	SavesBehind int       `json:"saves_behind,omitempty" doc:"Sandboxes whose disks have changes that should be saved by now."`
 }
 
 // NodeHealth says whether a host is alive and takes sandboxes.

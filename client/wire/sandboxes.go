@@ -4,28 +4,31 @@ import "time"
 
 // Sandbox is a sandbox as its owner sees it. State is one of the State constants.
 type Sandbox struct {
-	ID              string             `json:"id"`
-	Name            *string            `json:"name"`
-	State           string             `json:"state" doc:"creating, starting, running, pausing, paused, resuming, suspending, suspended, restoring, stopping, stopped, migrating, deleting or failed."`
-	FailureCode     *string            `json:"failure_code"`
-	Conditions      []SandboxCondition `json:"conditions"`
-	Notice          *Notice            `json:"notice" doc:"The latest thing that the service did to it unasked. The one reason is host_disk_full."`
-	Template        *string            `json:"template"`
-	Image           string             `json:"image,omitempty" doc:"The OCI image that it came from, spelled in full. Then template has the same."`
-	TemplateDigest  *string            `json:"template_digest"`
-	Resources       SandboxResources   `json:"resources" doc:"As requested."`
-	Allocated       SandboxResources   `json:"allocated_resources" doc:"With the defaults filled in."`
-	VMM             *string            `json:"vmm" doc:"What last ran it: firecracker or qemu."`
-	Metadata        Metadata           `json:"metadata"`
-	ExpiresAt       *time.Time         `json:"expires_at" doc:"When a timer next acts on it if nobody uses it."`
-	IdleTimeout     *string            `json:"idle_timeout"`
-	IdleAction      *string            `json:"idle_action"`
-	MaxLifetime     string             `json:"max_lifetime,omitempty"`
-	SavedAt         *time.Time         `json:"saved_at" doc:"When the state that it would start from, or go back to, was saved."`
-	SavedWithMemory bool               `json:"saved_with_memory" doc:"That state has memory and processes, not only the disk."`
-	UnsavedWorkLost bool               `json:"unsaved_work_lost" doc:"It has failed, and starting or restoring it gives up what it did after saved_at."`
-	CreatedAt       time.Time          `json:"created_at"`
-	UpdatedAt       time.Time          `json:"updated_at"`
+	ID               string             `json:"id"`
+	Name             *string            `json:"name"`
+	State            string             `json:"state" doc:"creating, starting, running, pausing, paused, resuming, suspending, suspended, restoring, stopping, stopped, migrating, deleting or failed."`
+	FailureCode      *string            `json:"failure_code"`
+	Conditions       []SandboxCondition `json:"conditions"`
+	Notice           *Notice            `json:"notice" doc:"The latest thing that the service did to it unasked. The reason is host_disk_full or restarted_after_host_lost."`
+	Template         *string            `json:"template"`
+	Image            string             `json:"image,omitempty" doc:"The OCI image that it came from, spelled in full. Then template has the same."`
+	TemplateDigest   *string            `json:"template_digest"`
+	Resources        SandboxResources   `json:"resources" doc:"As requested."`
+	Allocated        SandboxResources   `json:"allocated_resources" doc:"With the defaults filled in."`
+	VMM              *string            `json:"vmm" doc:"What last ran it: firecracker or qemu."`
+	Metadata         Metadata           `json:"metadata"`
+	ExpiresAt        *time.Time         `json:"expires_at" doc:"When a timer next acts on it if nobody uses it."`
+	IdleTimeout      *string            `json:"idle_timeout"`
+	IdleAction       *string            `json:"idle_action"`
+	MaxLifetime      string             `json:"max_lifetime,omitempty"`
+	SavedAt          *time.Time         `json:"saved_at" doc:"When the state that a wake or a restore would run was saved."`
+	SavedWithMemory  bool               `json:"saved_with_memory" doc:"That state has memory and processes, not only the disk."`
+	UnsavedWorkLost  bool               `json:"unsaved_work_lost" doc:"It has failed, and a start gives up what it did after disk_saved_at, and a restore what it did after saved_at."`
+	DiskSavedAt      *time.Time         `json:"disk_saved_at" doc:"What it wrote before this time is saved. A start boots that disk."`
+	DiskSaveInterval string             `json:"disk_save_interval" doc:"A duration, off, or default for the deployment's."`
+	OnHostLoss       string             `json:"on_host_loss" doc:"fail or restart."`
+	CreatedAt        time.Time          `json:"created_at"`
+	UpdatedAt        time.Time          `json:"updated_at"`
 }
 
 // SandboxCondition says whether one aspect of a sandbox is ready, and why.
@@ -79,15 +82,21 @@ type CreateSandboxRequest struct {
 	AutoLifecycle *AutoLifecycle `json:"auto_lifecycle,omitempty"`
 	MaxLifetime   *string        `json:"max_lifetime,omitempty" doc:"Deletes the sandbox once it has been running or paused for this long in all."`
 
+	DiskSaveInterval string `json:"disk_save_interval,omitempty" example:"30s" doc:"How soon what it writes is saved while it runs: 5s to 24h, off, or default for the deployment's."`
+	OnHostLoss       string `json:"on_host_loss,omitempty" enum:"fail,restart" doc:"With restart, it is started from its newest disk when its host is lost."`
+
 	VolumeMounts []any `json:"volume_mounts,omitempty" hidden:"true"`
 }
 
-// UpdateSandboxRequest changes the settings that are not nil.
+// UpdateSandboxRequest changes the settings that are neither nil nor empty.
 type UpdateSandboxRequest struct {
 	Metadata      *Metadata            `json:"metadata,omitempty" doc:"Replaces all of it."`
 	Resources     *ResourcesRequest    `json:"resources,omitempty" doc:"The new size of a stopped or failed sandbox. Its disk can grow, but not shrink."`
 	NetworkPolicy *NetworkPolicyChange `json:"network_policy,omitempty"`
 	AutoLifecycle *AutoLifecycleChange `json:"auto_lifecycle,omitempty"`
+
+	DiskSaveInterval string `json:"disk_save_interval,omitempty" example:"30s" doc:"How soon what it writes is saved while it runs: 5s to 24h, off, or default for the deployment's."`
+	OnHostLoss       string `json:"on_host_loss,omitempty" enum:"fail,restart" doc:"With restart, it is started from its newest disk when its host is lost."`
 }
 
 // StartRequest is the body of the start action.
@@ -150,4 +159,16 @@ const (
 const (
 	ModeSet     = "set"                      // use the policy in the request
 	ModeInherit = "inherit_template_default" // return to the template's policy
+)
+
+// The values of DiskSaveInterval that are not durations.
+const (
+	DiskSavesDefault = "default"
+	DiskSavesOff     = "off"
+)
+
+// The values of OnHostLoss.
+const (
+	OnHostLossFail    = "fail"
+	OnHostLossRestart = "restart"
 )

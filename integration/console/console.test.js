@@ -300,7 +300,7 @@ step('after a crash, Restore says that it boots the disk', async () => {
 // Losing a host takes a whole lease, so the crashed sandbox is shown to the page as one whose host was lost.
 step('after a lost host, Start and Restore say how far they go back', async () => {
   const crashed = await api('GET', sandbox)
-  const lost = { ...crashed, failure_code: 'host_lost', unsaved_work_lost: true, saved_with_memory: true, saved_at: '2020-02-03T12:00:00Z' }
+  const lost = { ...crashed, failure_code: 'host_lost', unsaved_work_lost: true, saved_with_memory: true, saved_at: '2020-02-03T12:00:00Z', disk_saved_at: '2020-02-03T12:00:00Z' }
   await page.route(SANDBAR_URL + sandbox, (route) => route.fulfill({ json: lost }))
   await see('It was last saved on 3 Feb 2020, 12:00', page.getByRole('alert'))
   await press('button', 'Start')
@@ -313,7 +313,7 @@ step('after a lost host, Start and Restore say how far they go back', async () =
   // The sandbox changes under the dialog, so the yes does not count.
   lost.saved_at = '2019-02-03T12:00:00Z'
   await press('button', 'Restore', dialog)
-  await see('saved on 3 Feb 2019', dialog)
+  await see(/saved on 3 Feb 2019.*Start boots its newer disk, of 3 Feb 2020/, dialog)
   await press('button', 'Cancel', dialog)
 
   lost.saved_at = null

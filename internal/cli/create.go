@@ -198,6 +198,9 @@ so. By default it is suspended after 6 idle hours, and stays until 'sandbar rm'.
 	flags.Var(&idleTimeout, "idle-timeout", "suspend it after this long without use; the next use wakes it")
 	flags.StringVar(&box.request.IdleAction, "idle-action", "", "the `ACTION` at that time: suspend (the default) or delete")
 	flags.StringVar(&idleFile, "idle-policy", "", "the full idle policy instead, from a JSON or YAML `FILE`")
+	flags.StringVar(&box.request.DiskSaveInterval, "disk-save-interval", "", "save what it writes within this `TIME`, such as 30s or 5m, or off (default the service's)")
+	flags.StringVar(&box.request.OnHostLoss, "on-host-loss", "", "the `ACTION` if its host is lost: fail (the default), or restart from its newest disk")
+	completeFlag(cmd, "on-host-loss", words(wire.OnHostLossFail, wire.OnHostLossRestart))
 	completeFlag(cmd, "idle-action", words("suspend", "delete"))
 	return cmd
 }

@@ -17,7 +17,7 @@ var sandboxTable = table[wire.Sandbox]{
 	func(s wire.Sandbox) []string {
 		return []string{
 			s.ID, wire.Value(s.Name), stateText(s), wire.Value(s.Template), countText(s.Allocated.VCPU),
-			sizeText(s.Allocated.MemoryMiB, mib), ago(s.CreatedAt), ago(wire.Value(s.SavedAt)),
+			sizeText(s.Allocated.MemoryMiB, mib), ago(s.CreatedAt), ago(newestSave(s)),
 		}
 	},
 }

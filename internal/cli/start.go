@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -90,7 +91,7 @@ func (s *starter) askAll(cmd *cobra.Command, c *client.Client, find func(string)
 			if err != nil {
 				return err
 			}
-			s.answers[id] = answer{*sandbox.SavedAt, agreed}
+			s.answers[id] = answer{s.goesBackTo(sandbox), agreed}
 		}
 	}
 	return nil
@@ -106,7 +107,7 @@ func (s *starter) checkAgreed(cmd *cobra.Command, c *client.Client, id, referenc
 	switch given, asked := s.answers[id]; {
 	case asked && !given.agreed:
 		return errors.New("left " + reference + " as it is")
-	case loss == "" || asked && given.savedAt.Equal(*sandbox.SavedAt):
+	case loss == "" || asked && given.savedAt.Equal(s.goesBackTo(sandbox)):
 		return nil
 	}
 	return advisedError{errors.New(reference + " " + loss), "Nothing was done to it. To go on, add --force."}
@@ -131,6 +132,23 @@ func (s *starter) loss(sandbox wire.Sandbox) string {
 	} else if !dropsMemory || s.discardMemory {
 		return ""
 	}
-	return fmt.Sprintf("has failed (%s), and was last saved at %s (%s). It would %s",
-		wire.Value(sandbox.FailureCode), localTime(*sandbox.SavedAt), ago(*sandbox.SavedAt), outcome)
+	saved := "was last saved"
+	if disk := newestSave(sandbox); disk.After(s.goesBackTo(sandbox)) {
+		saved = "its memory was last saved"
+		outcome += fmt.Sprintf(", including the disk of %s that 'sandbar start' would boot", localTime(disk))
+	}
+	return fmt.Sprintf("has failed (%s), and %s at %s (%s). It would %s",
+		wire.Value(sandbox.FailureCode), saved, localTime(s.goesBackTo(sandbox)), ago(s.goesBackTo(sandbox)), outcome)
+}
+
+// goesBackTo is when the state that the command would run was saved.
+func (s *starter) goesBackTo(sandbox wire.Sandbox) time.Time {
+	if s.verb == client.Start {
+		return newestSave(sandbox)
+	}
+	return wire.Value(sandbox.SavedAt)
+}
+
+func newestSave(sandbox wire.Sandbox) time.Time {
+	return wire.Value(cmp.Or(sandbox.DiskSavedAt, sandbox.SavedAt))
 }

@@ -12,6 +12,7 @@ import (
 // The states that start and restore meet, as fields of a sandbox.
 const (
 	savedLongAgo   = `"saved_at":"2020-02-03T12:00:00Z"`
+	newerDisk      = `,"disk_saved_at":"2021-02-03T12:00:00Z"`
 	lostWithMemory = `"state":"failed","failure_code":"host_lost","unsaved_work_lost":true,"saved_with_memory":true,` + savedLongAgo
 	lostWithDisk   = `"state":"failed","failure_code":"host_lost","unsaved_work_lost":true,` + savedLongAgo
 	lostWithAll    = `"state":"failed","failure_code":"host_lost","unsaved_work_lost":true,"saved_at":null`
@@ -71,6 +72,9 @@ func TestNothingGoesBackUnaskedWithoutATerminal(t *testing.T) {
 		{lostWithDisk, "restore --json box", "boot from that disk, and lose all"},
 		{lostWithDisk, "start box", "box has failed (host_lost), and was last saved at 2020-02-0"},
 		{failedAsleep, "start box", "without the saved memory"},
+		{lostWithMemory + newerDisk, "start box", "was last saved at 2021-02-0"},
+		{lostWithMemory + newerDisk, "restore box", "its memory was last saved at 2020-02-0"},
+		{lostWithMemory + newerDisk, "restore box", "including the disk of 2021-02-0"},
 	} {
 		s := sandboxesIn(t, tt.state, succeeded)
 		if out := s.expect(t, tt.args, 1, tt.says); !strings.Contains(out, "add --force") {

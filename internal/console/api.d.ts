@@ -21,6 +21,8 @@ interface Sandbox {
   idle_action: string | null
   max_lifetime?: string
   saved_at: string | null
+  disk_saved_at: string | null
+  on_host_loss: string
   saved_with_memory: boolean
   unsaved_work_lost: boolean
   created_at: string

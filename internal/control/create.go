@@ -36,6 +36,7 @@ type Spec struct {
 	Idle        *sandbox.IdlePolicy
 	Deadline    *sandbox.Deadline
 	MaxLifetime time.Duration
+	DiskSaves   sandbox.DiskSaves
 	// Traffic is nil for a sandbox whose ports admit only API keys and links.
 	Traffic *sandbox.TrafficPolicy
 }
@@ -81,7 +82,7 @@ func (s *Service) Create(ctx context.Context, req Request, spec Spec) (Accepted,
 	return s.accept(ctx, req, func(tx *store.Tx) (Accepted, *sandbox.Sandbox, error) {
 		record := &sandbox.Sandbox{
 			ID: sandbox.NewID(sandbox.SandboxPrefix), Org: req.Org, State: sandbox.Creating, CreatedAt: tx.Now,
-			Name: spec.Name, Env: spec.Env, Metadata: spec.Metadata, Template: spec.Template, Requested: spec.Shape,
+			Name: spec.Name, Env: spec.Env, Metadata: spec.Metadata, Template: spec.Template, Requested: spec.Shape, DiskSaves: spec.DiskSaves,
 			Timers: sandbox.Timers{Deadline: spec.Deadline, MaxLifetime: spec.MaxLifetime}, TokenSeed: rand.Text(), Traffic: spec.Traffic,
 		}
 		accepted, err := enqueue(req, record, sandbox.Operation{Action: sandbox.Create}, tx.Now)

@@ -158,7 +158,7 @@ func newChild(parent *sandbox.Sandbox, source *sandbox.Snapshot) *sandbox.Sandbo
 	child := &sandbox.Sandbox{
 		Org: parent.Org, State: sandbox.Creating, CreatedAt: source.CreatedAt,
 		Metadata: then.Metadata, Env: parent.Env, Template: parent.Template, Image: parent.Image,
-		Requested: then.Requested, Shape: parent.LargestShape(), Network: then.Network,
+		Requested: then.Requested, Shape: parent.LargestShape(), Network: then.Network, DiskSaves: then.DiskSaves,
 		Timers: sandbox.Timers{Idle: then.Idle, MaxLifetime: parent.MaxLifetime},
 		Source: source.ID, LastHost: cmp.Or(parent.Host, parent.LastHost),
 	}

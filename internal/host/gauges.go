@@ -23,6 +23,7 @@ func (h *Host) WriteGauges(w io.Writer) {
 	gauge("sandboxes", max(0, sandboxes-stuck))
 	gauge("warm_vms", warm)
 	gauge("stuck_vms", stuck)
+	gauge("saves_behind", h.SavesBehind())
 	gauge("capacity_vcpus", h.Node.Capacity.Total.VCPU)
 	gauge("reserved_vcpus", reserved.VCPU)
 	gauge("capacity_memory_bytes", h.Node.Capacity.Total.MemoryMiB<<20)

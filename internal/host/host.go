@@ -140,6 +140,7 @@ func (h *Host) Close(ctx context.Context) error {
 func (h *Host) describe(record *sandbox.Host) {
 	record.URL, record.Certificate, record.Features = h.cfg.URL, h.cfg.Certificate, sandbox.Features
 	record.Compat, record.Setup, record.Images, record.Warm = h.VMs.Restores(), h.VMs.Setup, h.VMs.RecentImages(), h.pools.Counts()
+	record.SavesBehind = h.SavesBehind()
 }
 
 func (h *Host) setFenced(fenced bool) {

@@ -63,6 +63,9 @@ func whatIsLeft(box wire.Sandbox) string {
 		return ""
 	case wire.Value(box.SavedAt).IsZero():
 		return "None of its state was saved."
+	case box.UnsavedWorkLost && wire.Value(box.DiskSavedAt).After(*box.SavedAt):
+		return fmt.Sprintf("Its files were last saved at %s, and what it did after that is not saved. The user can boot it with them: sandbar start %s",
+			box.DiskSavedAt.UTC().Format(time.RFC3339), box.ID)
 	case box.UnsavedWorkLost:
 		return fmt.Sprintf("It was last saved at %s, and what it did after that is not saved. The user can take it back to that state: sandbar restore %s",
 			box.SavedAt.UTC().Format(time.RFC3339), box.ID)

@@ -20,6 +20,9 @@ func (s *Sandbox) Succeed(result Result, now time.Time) {
 	s.noteEviction(*head, work)
 	switch work {
 	case WorkRestore, WorkBoot:
+		if s.Saved = s.StartsFrom(*head); head.By == ByRecovery {
+			s.noteRestart(now)
+		}
 		if work == WorkBoot && was == Suspended {
 			s.Boot++
 		}
@@ -97,6 +100,12 @@ func (s *Sandbox) apply(patch *Patch, now time.Time) {
 		if !s.HasVM() && s.Saved != nil && s.Saved.DiskOnly() {
 			s.Saved = s.Saved.Resized(s.Shape)
 		}
+	}
+	if patch.DiskSaveInterval != nil {
+		s.DiskSaves.Interval = *patch.DiskSaveInterval
+	}
+	if patch.Restart != nil {
+		s.DiskSaves.Restart = *patch.Restart
 	}
 	if patch.SetNetwork {
 		s.Network = patch.Network

@@ -45,12 +45,16 @@ func (s *Sandbox) LoseHost(now time.Time) {
 		s.HandBack(now)
 		return
 	}
+	restart := s.wantsRestart(now)
 	s.stopClock(now)
 	s.WasPaused = s.State == Paused
 	s.State, s.HostLost, s.DiskLost, s.UpdatedAt = Failed, true, true, now
 	s.Touch(now) // only the host knew how lately it was used
 	s.Failure = Errorf(CodeHostLost, "the sandbox's host stopped answering")
-	s.failUnderWay(s.Failure, now)
+	if s.failUnderWay(s.Failure, now); restart && s.Head() == nil {
+		start := Operation{Action: Start, DiscardMemory: true, By: ByRecovery, Why: "its host was lost, and its owner chose to have it started again"}
+		_, _ = s.Enqueue(start, now) // an empty line has room
+	}
 }
 
 // GiveUpHost stops counting a lost host's VM against quotas, and says whether
@@ -95,10 +99,10 @@ func (s *Sandbox) FailToFlush(cause *Error, now time.Time) {
 // among them was meant for newer state than is left, so it must not run either.
 func (s *Sandbox) failUnderWay(cause *Error, now time.Time) {
 	for head := s.Head(); head != nil; head = s.Head() {
-		switch head.Action {
-		case Delete:
+		switch {
+		case head.Action == Delete, head.By == ByRecovery: // the latter is meant for whatever is left
 			return
-		case Rollback: // what follows it is meant for the state that it brings back
+		case head.Action == Rollback: // what follows it is meant for the state that it brings back
 			head.enter(OpQueued, "requeued", now)
 			return
 		}

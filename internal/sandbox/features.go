@@ -22,14 +22,21 @@ const FeatureStartup Feature = "startup"
 // guest no more time to boot, flush or be saved than a small one gets, and would cut those short.
 const FeatureLargeMemory Feature = "large-memory"
 
+// FeatureDiskSaves is the saving of running sandboxes' disks. A host without it would ignore the owner's
+// choices on that, and would take a restore of a failed sandbox for a boot of its newest disk.
+const FeatureDiskSaves Feature = "disk-saves"
+
 // smallMemoryMiB is the most that the first release gave a VM.
 const smallMemoryMiB = 8 << 10
 
 // Features are those of this release.
-var Features = []Feature{FeatureStartKeepsMemory, FeatureGrowsDisk, FeatureStartup, FeatureLargeMemory, FeatureConversions, FeatureStagedBuilds}
+var Features = []Feature{FeatureStartKeepsMemory, FeatureGrowsDisk, FeatureStartup, FeatureLargeMemory, FeatureDiskSaves, FeatureConversions, FeatureStagedBuilds}
 
 // featuresFor says what a host needs to do op once the rest of the line has run.
 func (s *Sandbox) featuresFor(op Operation) (needed []Feature) {
+	if op.Patch != nil && (op.Patch.DiskSaveInterval != nil || op.Patch.Restart != nil) {
+		return []Feature{FeatureDiskSaves}
+	}
 	if !op.mayStartVM() {
 		return nil
 	}
@@ -43,6 +50,9 @@ func (s *Sandbox) featuresFor(op Operation) (needed []Feature) {
 	}
 	if work == WorkBoot && then.Saved != nil && then.Saved.DiskMiB() < then.Shape.DiskMiB {
 		needed = append(needed, FeatureGrowsDisk)
+	}
+	if then.StartsFrom(op) != then.Saved || then.DiskSaves.Interval > 0 || then.DiskSaves.Restart {
+		needed = append(needed, FeatureDiskSaves)
 	}
 	if s.Image.Startup != (Startup{}) {
 		needed = append(needed, FeatureStartup)
@@ -65,6 +75,6 @@ func (s *Sandbox) needs() []Feature {
 	head := s.Head()
 	// They are worked out again, because a host of the first release erases Needs, and a
 	// create or a rollback learns what it starts from only after it has joined the line.
-	atItsTurn := Sandbox{State: s.State, Image: s.Image, Shape: s.Shape, Saved: s.Saved}
+	atItsTurn := Sandbox{State: s.State, Image: s.Image, Shape: s.Shape, Saved: s.Saved, DiskSaves: s.DiskSaves}
 	return slices.Concat(head.Needs, atItsTurn.featuresFor(*head))
 }

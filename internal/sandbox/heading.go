@@ -22,7 +22,7 @@ func (s *Sandbox) EvictedOnly() bool { return s.AfterLine().Evicted }
 func (s *Sandbox) AfterLine() *Sandbox {
 	future := &Sandbox{
 		State: s.State, Evicted: s.Evicted, Saved: s.Saved, Shape: s.Shape, Requested: s.Requested,
-		Metadata: s.Metadata, Network: s.Network, Timers: Timers{Idle: s.Idle}, Line: slices.Clone(s.Line),
+		Metadata: s.Metadata, Network: s.Network, DiskSaves: s.DiskSaves, Timers: Timers{Idle: s.Idle}, Line: slices.Clone(s.Line),
 	}
 	for i := 0; i < len(future.Line) && future.State != Deleted; i++ {
 		future.assume(future.Line[i])

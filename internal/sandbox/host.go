@@ -81,6 +81,8 @@ type Host struct {
 	DiskPressure bool `json:"disk_pressure,omitempty"`
 	// RecentFailures counts the operations that it failed in the last five minutes.
 	RecentFailures int `json:"recent_failures,omitempty"`
+	// SavesBehind counts its sandboxes whose disks have changes that should be in S3 by now.
+	SavesBehind int `json:"saves_behind,omitempty"`
 	// Stuck are the VMs that could not be cleaned up. Their room stays reserved.
 	Stuck     []StuckVM `json:"stuck,omitempty"`
 	StartedAt time.Time `json:"started_at"`

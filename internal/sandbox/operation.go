@@ -34,6 +34,8 @@ type Requester string
 const (
 	ByTimer Requester = "timer"
 	ByHost  Requester = "host" // it is shutting down, draining or short of disk
+	// ByRecovery is the start after a lost host that the owner chose beforehand.
+	ByRecovery Requester = "recovery"
 )
 
 // OperationState is how far an operation has come.
@@ -141,6 +143,9 @@ type Patch struct {
 	Metadata *Metadata `json:"metadata,omitempty"`
 	// Shape's zero fields stay as they are.
 	Shape *Shape `json:"shape,omitempty"`
+	// DiskSaveInterval and Restart are as in DiskSaves.
+	DiskSaveInterval *time.Duration `json:"disk_save_interval,omitempty"`
+	Restart          *bool          `json:"restart,omitempty"`
 	// Network, Idle and Periodic can be changed to nil, hence the flags.
 	SetNetwork  bool           `json:"set_network,omitempty"`
 	Network     *NetworkPolicy `json:"network,omitempty"`

@@ -61,7 +61,7 @@ func (s *Sandbox) Plan(op Operation) (Work, *Error) {
 	case op.Action == Suspend && s.Evicted:
 		work = WorkSuspend
 	}
-	if work == WorkRestore && (op.DiscardMemory || s.Saved != nil && s.Saved.DiskOnly()) {
+	if from := s.StartsFrom(op); work == WorkRestore && (op.DiscardMemory || from != nil && from.DiskOnly()) {
 		work = WorkBoot
 	}
 	if refusal := s.refuse(op, work); refusal != nil {
@@ -83,13 +83,13 @@ func (s *Sandbox) refuse(op Operation, work Work) *Error {
 	case s.dropsMemory(op, work) && s.Saved.Unflushed && op.Action != Kill:
 		return s.conflict("the guest had not flushed its disk when it was suspended, so some files are only in its memory: " +
 			"wake it first, or kill it to give them up")
-	case launches && s.State == Failed && s.Saved == nil:
+	case launches && s.State == Failed && s.Saved == nil && op.By != ByRecovery:
 		return Errorf(CodeConflict, "the sandbox failed before any of its state was saved; delete it")
 	case work == WorkBoot && s.Saved != nil && s.Saved.Unflushed && !op.DiscardMemory:
 		return s.conflict("the guest had not flushed its disk when it was last saved, so some files are only in its memory: " +
 			"restore it, or start it with discard_memory to give them up")
-	case work == WorkRestore && s.State == Failed && s.Saved.Shape != s.Shape:
-		return s.conflict("the saved memory needs %s: resize the sandbox back, or start it from its disk", s.Saved.Shape.Describe())
+	case work == WorkRestore && s.State == Failed && s.StartsFrom(op).Shape != s.Shape:
+		return s.conflict("the saved memory needs %s: resize the sandbox back, or start it from its disk", s.StartsFrom(op).Shape.Describe())
 	}
 	return nil
 }

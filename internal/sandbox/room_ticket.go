@@ -40,7 +40,7 @@ func (s *Sandbox) Ticket() *RoomTicket {
 		RefusedBy: head.RefusedBy, RefusedUntil: head.RefusedUntil,
 	}
 	if work, _ := s.Plan(*head); work == WorkRestore && s.Saved != nil {
-		ticket.Memory = s.Saved.Memory
+		ticket.Memory = s.StartsFrom(*head).Memory
 	}
 	if head.Action != Migrate {
 		ticket.Prefers = s.LastHost

@@ -64,6 +64,7 @@ type Sandbox struct {
 	Network   *NetworkPolicy `json:"network,omitempty"`
 	Ingress   Ingress        `json:"ingress"`
 	Timers
+	DiskSaves DiskSaves `json:"disk_saves,omitzero"`
 	// TokenSeed is the secret that the sandbox's tokens come from. It never changes.
 	TokenSeed string `json:"token_seed,omitempty"`
 	// Traffic is nil if only API keys and links reach the sandbox. Its stored name is that of the API that sets it.
@@ -100,7 +101,7 @@ type Sandbox struct {
 
 	// Source is the id of a snapshot to start from that is not ready yet, or of the build that converts its image.
 	Source string `json:"source,omitempty"`
-	// Saved is the newest state in S3: what a wake or a start uses.
+	// Saved is the newest state in S3: what a wake or a start uses. See also RestorePoint.
 	Saved *Saved `json:"saved,omitempty"`
 	// Parent is the manifest that the VM's next snapshot is compared with.
 	Parent string `json:"parent,omitempty"`
@@ -210,6 +211,9 @@ func (s *Sandbox) Pins() []string {
 	}
 	if s.Saved != nil {
 		pins = append(pins, s.Saved.Manifest)
+	}
+	if earlier := s.RestorePoint(); earlier != s.Saved {
+		pins = append(pins, earlier.Manifest)
 	}
 	for _, op := range s.Line {
 		if op.Target != nil {

@@ -32,6 +32,9 @@ type Saved struct {
 	// UngrownDiskMiB is the size of the disk in Manifest, if Shape has since been given a
 	// larger one. The disk grows when it next boots.
 	UngrownDiskMiB int `json:"ungrown_disk_mib,omitempty"`
+	// Earlier is the last state with memory, if this is a disk that was saved in the background since.
+	// It lies within Saved so that any release which replaces Saved also drops it.
+	Earlier *Saved `json:"earlier,omitempty"`
 }
 
 // DiskMiB is the size of the disk as it was saved. A VM made from s cannot have a smaller one.
@@ -53,7 +56,7 @@ func (s *Saved) DiskOnly() bool { return s.Memory == nil }
 // WithoutMemory returns a copy of s that is used for its disk alone.
 func (s *Saved) WithoutMemory() *Saved {
 	disk := *s
-	disk.Memory, disk.Unflushed, disk.HonoursFlushes = nil, false, false
+	disk.Memory, disk.Unflushed, disk.HonoursFlushes, disk.Earlier = nil, false, false, nil
 	return &disk
 }
 

@@ -89,6 +89,10 @@ type Host struct {
 	// SavesAtOnce and LargeSavesAtOnce bound the snapshots of each size that the host takes at a time.
 	SavesAtOnce      int `env:"SANDBAR_SAVES_AT_ONCE" envDefault:"16"`
 	LargeSavesAtOnce int `env:"SANDBAR_LARGE_SAVES_AT_ONCE" envDefault:"4"`
+	// DiskSaveInterval is how soon what a running sandbox writes is in S3, unless the sandbox has its own. Zero is never.
+	DiskSaveInterval time.Duration `env:"SANDBAR_DISK_SAVE_INTERVAL" envDefault:"1m"`
+	// DiskSavesAtOnce bounds the small ones of those saves that the host works on at a time.
+	DiskSavesAtOnce int `env:"SANDBAR_DISK_SAVES_AT_ONCE" envDefault:"8"`
 
 	// BootTimeout bounds a guest's boot, and AgentTimeout its silence while in
 	// use. Zero takes 20 s for each, or minutes under emulation.

@@ -56,7 +56,10 @@ func TestBadSizesAreRefusedByName(t *testing.T) {
 		_, inScaler := parseWith[Scaler](variable)
 		wantNamed(t, variable, inService, inHost, inScaler)
 	}
-	for _, variable := range []string{"SANDBAR_SAVES_AT_ONCE=0", "SANDBAR_LARGE_SAVES_AT_ONCE=-1"} {
+	for _, variable := range []string{
+		"SANDBAR_SAVES_AT_ONCE=0", "SANDBAR_LARGE_SAVES_AT_ONCE=-1", "SANDBAR_DISK_SAVES_AT_ONCE=0",
+		"SANDBAR_DISK_SAVE_INTERVAL=1s", "SANDBAR_DISK_SAVE_INTERVAL=-5s",
+	} {
 		_, err := parseWith[Host](variable)
 		wantNamed(t, variable, err)
 	}

@@ -63,6 +63,11 @@ func (h Host) check() error {
 		return fmt.Errorf("SANDBAR_SAVES_AT_ONCE is %d; it must be at least 1", h.SavesAtOnce)
 	case h.LargeSavesAtOnce < 1:
 		return fmt.Errorf("SANDBAR_LARGE_SAVES_AT_ONCE is %d; it must be at least 1", h.LargeSavesAtOnce)
+	case h.DiskSavesAtOnce < 1:
+		return fmt.Errorf("SANDBAR_DISK_SAVES_AT_ONCE is %d; it must be at least 1", h.DiskSavesAtOnce)
+	case h.DiskSaveInterval != 0 && (h.DiskSaveInterval < sandbox.MinDiskSaveInterval || h.DiskSaveInterval > sandbox.MaxDiskSaveInterval):
+		return fmt.Errorf("SANDBAR_DISK_SAVE_INTERVAL is %s; it must be from %s to %s, or 0 for no saves",
+			h.DiskSaveInterval, sandbox.MinDiskSaveInterval, sandbox.MaxDiskSaveInterval)
 	}
 	return h.Service.check()
 }

@@ -39,6 +39,8 @@ type checker struct {
 	// digest sums up every write, with its time. Equal runs have equal digests.
 	digest uint64
 	broken bool
+	// diskSaves counts the background saves that were recorded.
+	diskSaves int
 }
 
 // event is a line of the history that a failure prints. It is formatted only then.

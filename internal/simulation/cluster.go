@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -57,6 +58,8 @@ type Cluster struct {
 	table   *storetest.Memory
 	faults  *faults
 	checker *checker
+	// gentle says that no call fails by chance, and no guest is slow.
+	gentle atomic.Bool
 }
 
 // Run calls test with a new Cluster, on a simulated clock.

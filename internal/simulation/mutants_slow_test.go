@@ -15,7 +15,7 @@ import (
 	"sandbar/internal/simulation"
 )
 
-// mutant is a fault that Sandbar once had, and the edit that puts it back.
+// mutant is a fault that Sandbar once had or could easily have, and the edit that puts it in.
 type mutant struct {
 	fault string
 	// file is relative to internal/. It must hold right exactly once.
@@ -59,6 +59,41 @@ var mutants = []mutant{
 		right:  `(op.Snapshot.ID == name || op.Snapshot.Label == name)`,
 		wrong:  `op.Snapshot.ID == name`,
 		breach: "promise 5: the acknowledged file /synced/",
+	},
+	{
+		fault:  "a background save leaves the page cache out",
+		file:   "host/vm/disk_capture.go",
+		right:  `s.running && s.flush(ctx)`,
+		wrong:  `false`,
+		breach: "promise 6: /cached/",
+	},
+	{
+		fault:  "background saves begin once an interval and so end too late",
+		file:   "host/worker/disk_saves.go",
+		right:  `max(interval-max(interval/4, p.took*3/2), interval/2)`,
+		wrong:  `interval`,
+		breach: "promise 6: /",
+	},
+	{
+		fault:  "a background save claims the time at which its upload ended",
+		file:   "host/vm/disk_save.go",
+		right:  `s.result.Began.UTC()`,
+		wrong:  `time.Now().UTC()`,
+		breach: "promise 6: /",
+	},
+	{
+		fault:  "a background save drops the last state with memory",
+		file:   "sandbox/disk_saves.go",
+		right:  `newest.Earlier = earlier`,
+		wrong:  `newest.Earlier = nil`,
+		breach: "promise 5: the acknowledged file /dev/shm/",
+	},
+	{
+		fault:  "a lost sandbox is started again unasked",
+		file:   "sandbox/disk_saves.go",
+		right:  `s.DiskSaves.Restart && !overdue`,
+		wrong:  `!overdue`,
+		breach: `promise 5: a start by "recovery"`,
 	},
 }
 

@@ -37,6 +37,10 @@ type model struct {
 
 	// now is what its guest must have, and saved what its state in S3 must.
 	now, saved files
+	// history has each value that now has had with the present guest.
+	history []acknowledged
+	// newestDisk is what a start must find in place of saved, if the disk was saved in the background since.
+	newestDisk *files
 	// atHead is now as it was when the head of the line got its turn.
 	atHead files
 	// labelled holds each label's latest checkpoint.
@@ -88,6 +92,10 @@ func (m *model) follow(after *sandbox.Sandbox, ended []*sandbox.Operation) {
 	if before.Head() == nil || after.Head() == nil || before.Head().ID != after.Head().ID {
 		m.atHead = m.now
 	}
+	if !before.HasVM() && !before.HostLost && after.HasVM() {
+		m.history = []acknowledged{{files: m.now}}
+	}
+	m.followDiskSave(before, after, ended)
 	m.checkSaved(before, after)
 	m.checkHost(before, after)
 	m.record = after
@@ -95,9 +103,13 @@ func (m *model) follow(after *sandbox.Sandbox, ended []*sandbox.Operation) {
 
 // succeeded applies what an operation promises, and what it gives up.
 func (m *model) succeeded(op *sandbox.Operation, before, after *sandbox.Sandbox) {
-	launched := before.State == sandbox.Failed && after.HasVM() && after.Epoch == before.Epoch && op.ID == before.Head().ID
+	launched := before.State == sandbox.Failed && !before.HostLost && after.HasVM() && after.Epoch == before.Epoch && op.ID == before.Head().ID
 	if launched && op.Action != sandbox.Rollback {
-		if m.now = m.saved; op.By != "" || op.Action != sandbox.Restore && op.Action != sandbox.Start {
+		if op.Action == sandbox.Start && m.newestDisk != nil {
+			m.saved = *m.newestDisk
+		}
+		chosen := op.By == "" || op.By == sandbox.ByRecovery && before.DiskSaves.Restart
+		if m.now, m.newestDisk = m.saved, nil; !chosen || op.Action != sandbox.Restore && op.Action != sandbox.Start {
 			m.breach("promise 5: a %s by %q took it back to older state", op.Action, op.By)
 		}
 	}
@@ -243,6 +255,7 @@ func (k *checker) useFiles(ctx context.Context, on *Host, local *access.Guest) e
 		}
 		k.mu.Lock()
 		*write.into = write.path
+		m.history = append(m.history, acknowledged{time.Now(), m.now})
 		k.noteLocked(id, "%s acknowledges %s", on.Name, write.path)
 		if m.record.State != sandbox.Running || m.record.Host != on.ID || m.record.Epoch != local.Sandbox.Epoch {
 			m.breach("%s serves it in epoch %d, and its record says otherwise", on.Name, local.Sandbox.Epoch)

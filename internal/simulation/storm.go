@@ -25,6 +25,7 @@ const (
 // StormOptions are those of a Cluster that is fit for Storm.
 func StormOptions(seed uint64) Options {
 	return Options{Hosts: stormHosts, Seed: seed, DiskMiB: stormDiskMiB, Configure: func(_ int, cfg *host.Config) {
+		cfg.Settings.DiskSaveInterval = StormSaveInterval
 		cfg.Builder = Converter{Takes: 3*time.Second + 11}
 	}}
 }
@@ -39,12 +40,18 @@ type Report struct {
 
 // Storm has users take so many sandboxes from create to delete while all kinds of things
 // fail. Then it lets the cluster calm down, and checks that nothing is left behind. With every
-// fourth seed the organization has quotas.
+// fourth seed the organization has quotas. With another fourth the storm is gentle: only hosts are lost.
 func (c *Cluster) Storm(lifecycles int) Report {
-	c.faults.random.Store(true)
+	gentle := c.options.Seed%4 == 2
+	c.gentle.Store(gentle)
+	c.faults.random.Store(!gentle)
 	stormy, calm := context.WithCancel(c.ctx)
 	var users, saboteurs sync.WaitGroup
-	saboteurs.Go(func() { c.sabotage(stormy, &saboteurs) })
+	if gentle {
+		saboteurs.Go(func() { c.keepLosingHosts(stormy) })
+	} else {
+		saboteurs.Go(func() { c.sabotage(stormy, &saboteurs) })
+	}
 	limited := c.options.Seed%4 == 0
 	if limited {
 		saboteurs.Go(func() { c.keepChangingQuotas(stormy) })
@@ -90,7 +97,7 @@ func (c *Cluster) sabotage(ctx context.Context, group *sync.WaitGroup) {
 				undo()
 			})
 		}
-		switch random.IntN(12) {
+		switch random.IntN(13) {
 		case 0, 1:
 			target.Kill()
 			during(short, target.Start)
@@ -120,6 +127,9 @@ func (c *Cluster) sabotage(ctx context.Context, group *sync.WaitGroup) {
 			mode := []sandbox.DrainMode{sandbox.DrainGentle, sandbox.DrainForced}[random.IntN(2)]
 			_, _ = c.Control.Drain(ctx, target.ID, mode) // a storm does without what fails
 			during(short, func() { c.reopen(target) })
+		case 10:
+			target.Destroy()
+			during(long, target.Start)
 		default:
 			c.reopen(target) // it may have quarantined itself
 		}
@@ -214,9 +224,11 @@ func (c *Cluster) leftover() string {
 func (c *Cluster) report() Report {
 	c.checker.mu.Lock()
 	defer c.checker.mu.Unlock()
-	report := Report{Digest: c.checker.digest, Outcomes: map[string]int{}}
+	report := Report{Digest: c.checker.digest, Outcomes: map[string]int{"disk saved": c.checker.diskSaves}}
 	for _, op := range c.checker.ended {
-		report.Outcomes[string(op.Action)+" "+string(op.State)]++
+		if report.Outcomes[string(op.Action)+" "+string(op.State)]++; op.By == sandbox.ByRecovery {
+			report.Outcomes["restart "+string(op.State)]++
+		}
 	}
 	return report
 }

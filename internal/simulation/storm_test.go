@@ -54,6 +54,9 @@ func TestPromisesHoldInStorms(t *testing.T) {
 	if *seeds > 0 || t.Failed() {
 		return
 	}
+	if outcomes["disk saved"] == 0 || outcomes["restart succeeded"] == 0 {
+		t.Error("no disk was saved in the background, or no sandbox was restarted")
+	}
 	// A storm in which everything failed, or nothing did, would prove little.
 	for _, action := range []string{"create", "suspend", "stop", "start", "wake", "checkpoint", "rollback", "fork", "migrate"} {
 		if succeeded, failed := outcomes[action+" succeeded"], outcomes[action+" failed"]; succeeded <= failed || failed == 0 {

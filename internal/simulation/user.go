@@ -91,6 +91,7 @@ func (u *user) lifecycle() (created bool) {
 	if u.oneIn(10) {
 		spec = control.Spec{Image: &catalog.ImageSpec{Reference: "image" + strconv.Itoa(u.random.IntN(8)), Refresh: u.oneIn(4)}}
 	}
+	spec.DiskSaves.Restart = u.oneIn(3)
 	if u.oneIn(8) {
 		action := []sandbox.Action{sandbox.Pause, sandbox.Suspend, sandbox.Stop}[u.random.IntN(3)]
 		spec.Idle = &sandbox.IdlePolicy{Stages: []sandbox.Stage{{Source: sandbox.SourceAccess, After: u.upTo(3 * time.Second), Action: action}}}
@@ -100,6 +101,7 @@ func (u *user) lifecycle() (created bool) {
 		for range 1 + u.random.IntN(2) {
 			u.tryUse(id)
 			u.think()
+			u.work(id)
 			u.step(id)
 			u.bringBack(id)
 		}
@@ -117,12 +119,28 @@ func (u *user) finish(id string) {
 	}
 }
 
+// work sometimes goes on writing for long enough that the disk is saved in the background.
+func (u *user) work(id string) {
+	if running := u.Guest(id); running != nil && u.oneIn(6) {
+		if u.oneIn(3) {
+			running.RefuseFreezes()
+		}
+		if u.oneIn(2) {
+			u.do(u.act(id, sandbox.Suspend), u.act(id, sandbox.Wake)) // it then has memory to return to
+		}
+		for range 1 + u.random.IntN(5) {
+			u.tryUse(id)
+			time.Sleep(u.upTo(StormSaveInterval))
+		}
+	}
+}
+
 // step puts a sandbox through one thing that could lose its files.
 func (u *user) step(id string) {
 	checkpoint := func(req control.Request) (control.Accepted, error) {
 		return u.Control.Checkpoint(u.ctx, req, id, CheckpointLabel, u.requests%3 == 0)
 	}
-	if running := u.Guest(id); running != nil && u.oneIn(20) {
+	if running := u.Guest(id); running != nil && u.oneIn(20) && !u.gentle.Load() {
 		u.checker.note(id, "its flushes become slow")
 		running.SlowFlushes(u.upTo(2 * time.Minute))
 	}
@@ -175,7 +193,11 @@ func (u *user) harmGuest(id string) {
 	if running == nil {
 		return
 	}
-	switch u.random.IntN(6) {
+	harm := u.random.IntN(6)
+	if u.gentle.Load() {
+		harm = max(harm, 2)
+	}
+	switch harm {
 	case 0:
 		u.checker.note(id, "its agent hangs")
 		running.Hang()

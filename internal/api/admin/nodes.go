@@ -70,6 +70,7 @@ func renderNode(host *sandbox.Host) *wire.Node {
 	for _, kind := range host.Compat {
 		view.Restores = append(view.Restores, wire.Compat(kind))
 	}
+	view.SavesBehind = host.SavesBehind
 	for _, vm := range host.Stuck {
 		view.Stuck = append(view.Stuck, wire.StuckVM(vm))
 	}

@@ -131,11 +131,20 @@ func (in *createRequest) spec(timeout time.Duration) (control.Spec, error) {
 	}
 	policy, networkErr := egressRequest{in.Network.Egress, in.InternetAccess}.compile()
 	deadline, idle, lifecycleErr := in.lifecycle(timeout)
+	saves, savesErr := in.diskSaves()
 	return control.Spec{
 		Env: in.EnvVars, Metadata: sandbox.TextMetadata(in.Metadata), Shape: sandbox.Shape{VCPU: in.CPUCount, MemoryMiB: in.MemoryMB},
 		Network: orgs.NetworkSpec{Policy: policy}, Idle: idle, Deadline: deadline,
-		Traffic: settings,
-	}, cmp.Or(in.refuseUnsupported(), checkTraffic(settings), networkErr, lifecycleErr)
+		Traffic: settings, DiskSaves: saves,
+	}, cmp.Or(in.refuseUnsupported(), checkTraffic(settings), networkErr, lifecycleErr, savesErr)
+}
+
+// diskSaves reads the metadata, since the SDKs have no option for these choices.
+func (in *createRequest) diskSaves() (sandbox.DiskSaves, error) {
+	const intervalKey, lossKey = "sandbar_disk_save_interval", "sandbar_on_host_loss"
+	interval, intervalErr := rest.DiskSaveInterval("metadata."+intervalKey, in.Metadata[intervalKey])
+	restart, lossErr := rest.RestartsOnHostLoss("metadata."+lossKey, in.Metadata[lossKey])
+	return sandbox.DiskSaves{Interval: interval, Restart: restart}, cmp.Or(intervalErr, lossErr)
 }
 
 // checkTraffic refuses settings that are malformed.

@@ -46,7 +46,10 @@ func (a *API) withWayBack(c *rest.Call, id string, refusal error) error {
 	way := "connect without memory to boot its disk"
 	if record.LostWork() {
 		way = fmt.Sprintf("connect with the header %s: true to return to its state of %s, which gives up what came after",
-			goBackHeader, record.Saved.At.UTC().Format(time.RFC3339))
+			goBackHeader, record.RestorePoint().At.UTC().Format(time.RFC3339))
+		if record.Saved.Earlier != nil {
+			way += "; or with that header and without memory to boot its disk of " + record.Saved.At.UTC().Format(time.RFC3339)
+		}
 	}
 	return sandbox.Errorf(sandbox.CodeNotFound, "%s; %s", rest.Describe(refusal).Message, way)
 }

@@ -91,7 +91,8 @@ func metadataOf(record *sandbox.Sandbox) map[string]string {
 	}
 	metadata["sandbar_state"], metadata["sandbar_failure"] = string(sandbox.Failed), record.Failure.Message
 	if record.Saved != nil {
-		metadata["sandbar_saved_at"] = record.Saved.At.UTC().Format(time.RFC3339)
+		metadata["sandbar_saved_at"] = record.RestorePoint().At.UTC().Format(time.RFC3339)
+		metadata["sandbar_disk_saved_at"] = record.Saved.At.UTC().Format(time.RFC3339)
 	}
 	return metadata
 }

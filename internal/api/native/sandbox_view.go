@@ -12,6 +12,19 @@ func renderResources(shape sandbox.Shape) wire.SandboxResources {
 	return wire.SandboxResources{VCPU: wire.OrNil(shape.VCPU), MemoryMiB: wire.OrNil(shape.MemoryMiB), DiskMiB: wire.OrNil(shape.DiskMiB)}
 }
 
+func renderDiskSaves(chosen sandbox.DiskSaves) (interval, onHostLoss string) {
+	interval, onHostLoss = wire.DiskSavesDefault, wire.OnHostLossFail
+	if chosen.Interval == sandbox.NoDiskSaves {
+		interval = wire.DiskSavesOff
+	} else if chosen.Interval != 0 {
+		interval = wire.Duration(chosen.Interval)
+	}
+	if chosen.Restart {
+		onHostLoss = wire.OnHostLossRestart
+	}
+	return interval, onHostLoss
+}
+
 // RenderSandbox shows a record, given the activity that its host last reported.
 func RenderSandbox(record *sandbox.Sandbox, seen sandbox.Activity) *wire.Sandbox {
 	view := &wire.Sandbox{
@@ -22,8 +35,10 @@ func RenderSandbox(record *sandbox.Sandbox, seen sandbox.Activity) *wire.Sandbox
 		ExpiresAt: wire.OrNil(control.ExpiresAt(record, seen).UTC()), CreatedAt: record.CreatedAt, UpdatedAt: record.UpdatedAt,
 	}
 	if view.UnsavedWorkLost = record.LostWork(); record.Saved != nil {
-		view.SavedAt, view.SavedWithMemory = new(record.Saved.At.UTC()), !record.Saved.DiskOnly()
+		point := record.RestorePoint()
+		view.SavedAt, view.SavedWithMemory, view.DiskSavedAt = new(point.At.UTC()), !point.DiskOnly(), new(record.Saved.At.UTC())
 	}
+	view.DiskSaveInterval, view.OnHostLoss = renderDiskSaves(record.DiskSaves)
 	if sandbox.IsImageReference(record.Template) {
 		view.Image = record.Template
 	}

@@ -69,6 +69,10 @@ func specOf(in *wire.CreateSandboxRequest) (spec control.Spec, err error) {
 			return spec, err
 		}
 	}
+	spec.DiskSaves.Restart = in.OnHostLoss == wire.OnHostLossRestart
+	if spec.DiskSaves.Interval, err = rest.DiskSaveInterval("disk_save_interval", in.DiskSaveInterval); err != nil {
+		return spec, err
+	}
 	spec.Idle, err = idlePolicyOf(in)
 	return spec, err
 }
@@ -159,7 +163,17 @@ func checkMode(field, mode string, hasPolicy bool) error {
 
 func changesOf(in *wire.UpdateSandboxRequest) (changes control.Changes, err error) {
 	if *in == (wire.UpdateSandboxRequest{}) {
-		return changes, sandbox.Invalid("body", "give one or more of metadata, resources, network_policy and auto_lifecycle")
+		return changes, sandbox.Invalid("body", "give one or more of metadata, resources, network_policy, auto_lifecycle, disk_save_interval and on_host_loss")
+	}
+	if in.OnHostLoss != "" {
+		changes.Restart = new(in.OnHostLoss == wire.OnHostLossRestart)
+	}
+	if in.DiskSaveInterval != "" {
+		interval, err := rest.DiskSaveInterval("disk_save_interval", in.DiskSaveInterval)
+		if err != nil {
+			return changes, err
+		}
+		changes.DiskSaveInterval = &interval
 	}
 	changes.Metadata = (*sandbox.Metadata)(in.Metadata)
 	if in.Resources != nil {

@@ -49,12 +49,13 @@ export function warningFor(sandbox, verb) {
  * @param {string} savedAt
  * @param {string} verb
  */
-function recoveryWarning({ saved_with_memory, unsaved_work_lost }, savedAt, verb) {
+function recoveryWarning({ saved_at, disk_saved_at, saved_with_memory, unsaved_work_lost }, savedAt, verb) {
+  const newerDisk = disk_saved_at && disk_saved_at !== saved_at ? when(disk_saved_at) : ''
   const after = unsaved_work_lost ? ' All that it did after that is lost.' : ''
   if (saved_with_memory) {
     return verb === 'Restore'
-      ? `It continues from the memory and disk that were saved on ${savedAt}.${after}`
-      : `It boots from the disk that was saved on ${savedAt}.${after} Its saved processes and memory are lost; Restore keeps them.`
+      ? `It continues from the memory and disk that were saved on ${savedAt}.${after}${newerDisk && ` Start boots its newer disk, of ${newerDisk}.`}`
+      : `It boots from the disk that was saved on ${newerDisk || savedAt}.${after} Its saved processes and memory are lost; Restore keeps them.`
   }
   const disk = unsaved_work_lost ? `the disk that was saved on ${savedAt}` : 'its disk as it was when it failed'
   if (verb === 'Restore') return `No memory is saved, so it boots from ${disk}, as Start does.${after} To return to a snapshot, roll back to it.`
@@ -65,7 +66,7 @@ function recoveryWarning({ saved_with_memory, unsaved_work_lost }, savedAt, verb
  * Says what is left of a failed sandbox.
  * @param {Sandbox} sandbox
  */
-export function whatIsLeft({ saved_at, unsaved_work_lost }) {
+export function whatIsLeft({ saved_at, disk_saved_at, unsaved_work_lost }) {
   if (!saved_at) return 'None of its state was saved.'
-  return unsaved_work_lost ? `It was last saved on ${when(saved_at)}, and what it did after that is not saved.` : 'Its disk is saved.'
+  return unsaved_work_lost ? `It was last saved on ${when(disk_saved_at ?? saved_at)}, and what it did after that is not saved.` : 'Its disk is saved.'
 }

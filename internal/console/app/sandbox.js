@@ -162,6 +162,8 @@ function describeSandbox(sandbox) {
     ['Runs on', sandbox.vmm === 'qemu' ? 'QEMU, emulated: not a security boundary' : sandbox.vmm],
     ['Created', time(sandbox.created_at)],
     ['Last saved', sandbox.saved_at ? h('span', {}, time(sandbox.saved_at), sandbox.saved_with_memory ? ', with memory' : ', disk only') : 'Never'],
+    ['Disk saved', sandbox.disk_saved_at !== sandbox.saved_at && sandbox.disk_saved_at && time(sandbox.disk_saved_at)],
+    ['If its host is lost', sandbox.on_host_loss === 'restart' && 'It is started again from its newest disk'],
     ['Notice', sandbox.notice && h('span', {}, time(sandbox.notice.at), ': ', sandbox.notice.message)],
     ['When idle', sandbox.idle_timeout && `${sandbox.idle_action} after ${duration(sandbox.idle_timeout)}`],
     ['Next timer', sandbox.expires_at && time(sandbox.expires_at)],

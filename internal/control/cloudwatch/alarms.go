@@ -12,6 +12,8 @@ const (
 	MetricQuarantinedHosts  = "QuarantinedHosts"
 	MetricDiskPressureHosts = "DiskPressureHosts"
 	MetricStuckVMs          = "StuckVMs"
+	// MetricSavesBehind counts the sandboxes whose disks have changes that should be in S3 by now.
+	MetricSavesBehind = "SavesBehind"
 	// MetricFailed counts the operations that hosts failed in the last five minutes, at each pass.
 	MetricFailed = "FailedOperations"
 	// MetricAbandoned is 1 for each operation that found no host, or that its host never finished.
@@ -25,7 +27,7 @@ const (
 const lostNews = 15 * time.Minute
 
 func fleetTroubles(hosts []*sandbox.Host, now time.Time) map[string]float64 {
-	metrics := map[string]float64{MetricLostHosts: 0, MetricQuarantinedHosts: 0, MetricDiskPressureHosts: 0, MetricStuckVMs: 0, MetricFailed: 0}
+	metrics := map[string]float64{MetricLostHosts: 0, MetricQuarantinedHosts: 0, MetricDiskPressureHosts: 0, MetricStuckVMs: 0, MetricSavesBehind: 0, MetricFailed: 0}
 	for _, host := range hosts {
 		if !host.Alive(now) {
 			if left := (host.Closing || host.Drain != "") && host.Sandboxes == 0; !left && now.Sub(host.LeaseUntil) < lostNews {
@@ -40,6 +42,7 @@ func fleetTroubles(hosts []*sandbox.Host, now time.Time) map[string]float64 {
 			metrics[MetricDiskPressureHosts]++
 		}
 		metrics[MetricStuckVMs] += float64(len(host.Stuck))
+		metrics[MetricSavesBehind] += float64(host.SavesBehind)
 		metrics[MetricFailed] += float64(host.RecentFailures)
 	}
 	return metrics

@@ -11,7 +11,7 @@ import (
 // memoryOf returns the saved state whose memory the head of the line restores, or nil.
 func memoryOf(record *sandbox.Sandbox) *sandbox.Saved {
 	if work, _ := record.Plan(*record.Head()); work == sandbox.WorkRestore {
-		return record.Saved
+		return record.StartsFrom(*record.Head())
 	}
 	return nil
 }

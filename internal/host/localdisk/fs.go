@@ -33,6 +33,8 @@ type FS interface {
 
 	// Clone makes dst a sparse copy of src.
 	Clone(dst, src string) error
+	// Follow keeps a copy of a guest's disk at path; see sparse.Follow.
+	Follow(path, disk string) sparse.Follower
 	// FormatDisk creates a guest's empty writable disk.
 	FormatDisk(ctx context.Context, path string, sizeMiB int) error
 	// ExtendDisk lengthens a guest's disk to sizeMiB, and says whether it was shorter. It never shortens one.

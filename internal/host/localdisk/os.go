@@ -28,6 +28,8 @@ func (osFS) Clone(dst, src string) error               { return sparse.Clone(dst
 func (osFS) Layout(path string) (sparse.Layout, error) { return sparse.LayoutOf(path) }
 func (osFS) Reflinks(dir string) bool                  { return sparse.Reflinks(dir) }
 
+func (osFS) Follow(path, disk string) sparse.Follower { return sparse.Follow(path, disk) }
+
 func (osFS) Lock(path string) (func() error, error) {
 	lock, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {

@@ -25,6 +25,10 @@ const (
 	syncedMark = "synced"
 	// doomedFile holds the error for which the host killed the VM, if a block could not be had.
 	doomedFile = "doomed"
+	// savedFile holds the disk's stamp as of its last save, in place of State.FirstStamp.
+	savedFile = "saved"
+	// followerDir holds what one background save keeps for the next. A later process starts it afresh.
+	followerDir = "follower"
 )
 
 // State is a VM's state.json. It is written once the VM is fit to be a sandbox,
@@ -46,6 +50,8 @@ type State struct {
 	HostBoot string `json:"host_boot,omitempty"`
 	// OnDemand is nil if it has all its files whole.
 	OnDemand *OnDemand `json:"on_demand,omitempty"`
+	// FirstStamp is the stamp of its disk before it ran; see diskStamp.
+	FirstStamp int64 `json:"first_stamp,omitempty"`
 }
 
 func (v *VM) dir() string             { return filepath.Join(v.manager.dir(), v.Spec.ID) }

@@ -20,6 +20,7 @@ func (v *VM) TryFlush(ctx context.Context) bool {
 	if marked, flushed := v.pausedMark(); marked {
 		return flushed
 	}
+	v.reclaimGuest()
 	ctx, cancel := v.WhileAlive(ctx, settings.ForMemory(v.manager.Node.Settings.FlushWait, v.Shape))
 	defer cancel()
 	err := v.Agent.Sync(ctx)

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sandbar/internal/blockserver"
@@ -33,6 +34,7 @@ type Cache interface {
 	Recovered()
 	NoteStart(ctx context.Context, ref string, touched snapshot.StartList)
 	Save(ctx context.Context, request snapshot.SaveRequest) (snapshot.Saved, error)
+	SaveRunningDisk(ctx context.Context, disk cache.RunningDisk) (snapshot.Saved, error)
 }
 
 // Config holds what a Manager is made of.
@@ -71,6 +73,11 @@ type Manager struct {
 	bootTimeout                   time.Duration
 	starting                      chan struct{}
 	suspendTurns, checkpointTurns saveTurns
+	diskSaveTurns                 saveTurns
+	// quickFlush is the longest flush after which a guest's disk is frozen, since its writers may wait as long again.
+	quickFlush time.Duration
+	// awaited counts the starts and snapshots under way, to which background saves give way.
+	awaited atomic.Int32
 
 	mu           sync.Mutex
 	recentImages []string
@@ -80,15 +87,16 @@ type Manager struct {
 
 // NewManager returns a Manager that works until ctx ends.
 func NewManager(ctx context.Context, cfg Config) (_ *Manager, err error) {
-	bootTimeout, agentTimeout, starts := 20*time.Second, 20*time.Second, 4*runtime.NumCPU()
+	bootTimeout, agentTimeout, quickFlush, starts := 20*time.Second, 20*time.Second, time.Second, 4*runtime.NumCPU()
 	if cfg.Driver.Info().Emulated {
 		// Emulated starts compete for the cores, and a burst would starve them all.
-		bootTimeout, agentTimeout, starts = 5*time.Minute, 3*time.Minute, runtime.NumCPU()
+		bootTimeout, agentTimeout, quickFlush, starts = 5*time.Minute, 3*time.Minute, 5*time.Second, runtime.NumCPU()
 	}
 	m := &Manager{
 		Config: cfg, life: ctx, Setup: setupOf(cfg.Driver, cfg.Agent), starting: make(chan struct{}, cmp.Or(cfg.ConcurrentStarts, starts)),
 		bootTimeout: cmp.Or(cfg.Node.Settings.BootTimeout, bootTimeout), AgentTimeout: cmp.Or(cfg.Node.Settings.AgentTimeout, agentTimeout),
 		suspendTurns: newSaveTurns(cfg.Node.Settings), checkpointTurns: newSaveTurns(cfg.Node.Settings),
+		diskSaveTurns: newDiskSaveTurns(cfg.Node.Settings), quickFlush: quickFlush,
 	}
 	if err := m.Disk.MkdirAll(m.dir()); err != nil {
 		return nil, fmt.Errorf("make the directory for VMs: %w", err)
@@ -98,6 +106,11 @@ func NewManager(ctx context.Context, cfg Config) (_ *Manager, err error) {
 }
 
 func (m *Manager) dir() string { return filepath.Join(m.Node.Settings.Dir, "vms") }
+
+func (m *Manager) beginAwaited() (end func()) {
+	m.awaited.Add(1)
+	return sync.OnceFunc(func() { m.awaited.Add(-1) })
+}
 
 // NoteImage records that the cache has an image now.
 func (m *Manager) NoteImage(digest string) {

@@ -92,7 +92,7 @@ func (v *VM) overlayDisk(ctx context.Context, under *cache.Entry) error {
 	return err
 }
 
-// diskOverlay is nil for a whole disk. Call it while the guest is paused or gone.
+// diskOverlay is nil for a whole disk. It is exact only if the guest writes nothing meanwhile.
 func (v *VM) diskOverlay() (*snapshot.Overlay, error) {
 	if !v.readsOnDemand(snapshot.Disk) {
 		return nil, nil

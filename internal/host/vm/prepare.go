@@ -78,7 +78,7 @@ func (v *VM) holdEntries(entries []*cache.Entry) (release func()) {
 			copied = append(copied, entry)
 		}
 	}
-	v.HoldDiskParent(v.Parent)
+	v.holdDiskParent(v.Parent)
 	return func() {
 		for _, entry := range copied {
 			entry.Release()

@@ -30,6 +30,7 @@ func (m *Manager) Recover(ctx context.Context) (found []*VM, _ error) {
 		if err != nil {
 			return nil, fmt.Errorf("take up VM %s: %w", name, err)
 		}
+		v.recallSaved()
 		if err := v.attach(ctx); err != nil {
 			// One VM must not keep the others from their host. Its worker finds a crash.
 			slog.Error("cannot take up a VM; ending it", "sandbox_id", v.Sandbox, "error", errors.Join(err, v.Kill(ctx)))

@@ -33,6 +33,8 @@ type Save struct {
 	options SaveOptions
 	request snapshot.SaveRequest
 	flushed bool
+	// stamp is the disk's as it was cloned; see diskStamp.
+	stamp int64
 	// finish is set from when the memory has been captured until its files are made.
 	finish  vmm.Finish
 	release func()
@@ -41,6 +43,7 @@ type Save struct {
 // BeginSave waits for the save's turn, and until the host's volume has room for its
 // files. That can take minutes, so it comes before the guest is flushed or paused.
 func (v *VM) BeginSave(ctx context.Context, options SaveOptions) (*Save, error) {
+	v.CancelDiskSave()
 	disk, dir := v.manager.Disk, v.path("snapshot")
 	// A crash may have left the files of an earlier save.
 	if err := disk.RemoveAll(dir); err != nil {
@@ -60,7 +63,8 @@ func (v *VM) BeginSave(ctx context.Context, options SaveOptions) (*Save, error) 
 	if options.DiskOnly {
 		request.Parent, request.DiskParent = cmp.Or(options.NewerDisk, options.Parent), ""
 	}
-	return &Save{vm: v, options: options, request: request, release: release}, nil
+	endAwaited := v.manager.beginAwaited()
+	return &Save{vm: v, options: options, request: request, release: func() { endAwaited(); release() }}, nil
 }
 
 // Capture pauses the guest for the VMM's snapshot and a clone of the disk, and for nothing
@@ -97,6 +101,7 @@ func (s *Save) cloneDisk() (err error) {
 	if s.request.DiskOverlay, err = s.vm.diskOverlay(); err != nil {
 		return err
 	}
+	defer func() { s.stamp = s.vm.diskStamp() }()
 	return s.vm.manager.Disk.Clone(s.request.Disk, s.vm.diskFile())
 }
 
@@ -131,11 +136,14 @@ func (s *Save) Upload(ctx context.Context) (*sandbox.Saved, error) {
 	if err := s.finishMemory(ctx); err != nil {
 		return nil, Failed("take the snapshot", err)
 	}
+	diskParent := cmp.Or(s.request.DiskParent, s.request.Parent)
+	s.request.DiskChanged, s.request.DiskTracked = v.changedSinceDiskSave(diskParent, s.request.Disk, s.request.DiskOverlay)
 	uploaded, err := v.manager.Cache.Save(ctx, s.request)
 	if err != nil {
 		return nil, Failed("save the snapshot", fromStorage(err))
 	}
 	saved := &sandbox.Saved{Manifest: uploaded.Ref, Shape: v.Shape, Bytes: uploaded.Size, At: began}
+	v.saves.uploaded.manifest, v.saves.uploaded.stamp = saved.Manifest, s.stamp
 	if !s.options.DiskOnly {
 		saved.Memory, saved.Unflushed, saved.HonoursFlushes = new(v.Compat), !s.flushed, v.HonoursFlushes
 		v.baseline = saved.Manifest

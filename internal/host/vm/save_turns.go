@@ -11,8 +11,12 @@ import (
 	"sandbar/internal/settings"
 )
 
-// largeSaveBytes is the most memory and data that a save may cover and still count as small.
-const largeSaveBytes = 16 << 30
+const (
+	// largeSaveBytes is the most memory and data that a save may cover and still count as small.
+	largeSaveBytes = 16 << 30
+	// largeDiskSaveBytes is the same for what a background save reads or uploads, which has only seconds.
+	largeDiskSaveBytes = 512 << 20
+)
 
 // saveTurns bounds the saves that are under way. Each takes some of the daemon's memory,
 // and they share the disk and the network. With no bound, a burst of suspends would keep
@@ -21,18 +25,29 @@ const largeSaveBytes = 16 << 30
 // Large saves take minutes, so they wait in a line of their own, and hold up no small one.
 // A Manager has one set of lines for saves that end their VM and another for the rest. A checkpoint
 // keeps its turn while it waits for disk space, which it may take a suspend to free.
-type saveTurns struct{ small, large *semaphore.Weighted }
+type saveTurns struct {
+	small, large *semaphore.Weighted
+	largeAbove   int64
+}
 
-// newSaveTurns sets no bound where the settings have none, as only tests' do.
+// newLine sets no bound where the settings have none, as only tests' do.
+func newLine(atOnce int) *semaphore.Weighted {
+	return semaphore.NewWeighted(int64(cmp.Or(atOnce, math.MaxInt)))
+}
+
 func newSaveTurns(set settings.Host) saveTurns {
-	line := func(atOnce int) *semaphore.Weighted { return semaphore.NewWeighted(int64(cmp.Or(atOnce, math.MaxInt))) }
-	return saveTurns{small: line(set.SavesAtOnce), large: line(set.LargeSavesAtOnce)}
+	return saveTurns{newLine(set.SavesAtOnce), newLine(set.LargeSavesAtOnce), largeSaveBytes}
+}
+
+// newDiskSaveTurns is for background saves, so that they take no turn that somebody waits for.
+func newDiskSaveTurns(set settings.Host) saveTurns {
+	return saveTurns{newLine(set.DiskSavesAtOnce), newLine((set.DiskSavesAtOnce + 3) / 4), largeDiskSaveBytes}
 }
 
 // take waits for the turn of a save that covers so many bytes. Turns are given in the order of asking.
 func (t saveTurns) take(ctx context.Context, bytes int64) (release func(), err error) {
 	line := t.small
-	if bytes > largeSaveBytes {
+	if bytes > t.largeAbove {
 		line = t.large
 	}
 	if line.Acquire(ctx, 1) != nil {

@@ -44,6 +44,11 @@ func (v *VM) Configure(ctx context.Context, record *sandbox.Sandbox) (err error)
 	if reflect.DeepEqual(v.configured, &want) {
 		return nil
 	}
+	if v.reclaimGuest() {
+		if err := v.resume(ctx); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := v.WhileAlive(ctx, v.manager.AgentTimeout)
 	defer cancel()
 	call := want
@@ -76,17 +81,28 @@ type Probe struct {
 
 // StartProbe gives the agent the AgentTimeout to answer. Call Stop when done with the probe.
 func (v *VM) StartProbe(ctx context.Context) *Probe {
-	ctx, cancel := v.withPatience(ctx, v.manager.AgentTimeout, context.DeadlineExceeded)
+	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	probe := &Probe{Done: done, cancel: cancel, vm: v, configured: v.configured}
 	go func() {
 		defer close(done)
-		probe.silent = retryAgent(ctx, func() error {
-			_, err := v.Agent.Ping(ctx)
-			return err
-		}) != nil
+		// A guest that a background save kept paused for much of the time gets another chance.
+		for again := true; again; {
+			pausedBefore := v.saves.pauses.total()
+			probe.silent = !v.answers(ctx)
+			again = probe.silent && ctx.Err() == nil && v.saves.pauses.total()-pausedBefore > v.manager.AgentTimeout/4
+		}
 	}()
 	return probe
+}
+
+func (v *VM) answers(ctx context.Context) bool {
+	ctx, cancel := v.withPatience(ctx, v.manager.AgentTimeout, context.DeadlineExceeded)
+	defer cancel()
+	return retryAgent(ctx, func() error {
+		_, err := v.Agent.Ping(ctx)
+		return err
+	}) == nil
 }
 
 // Silent is the verdict. Call it only after Done.

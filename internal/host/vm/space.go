@@ -75,9 +75,9 @@ func (v *VM) cloneDisk(cached string) error {
 	return m.Disk.Clone(v.diskFile(), cached)
 }
 
-// HoldDiskParent keeps in the cache the disk that the VM's next save builds on. With
+// holdDiskParent keeps in the cache the disk that the VM's next save builds on. With
 // reflinks, that save then reads only what has changed, and the two files share the rest.
-func (v *VM) HoldDiskParent(ref string) {
+func (v *VM) holdDiskParent(ref string) {
 	if ref == v.diskParent || v.manager.Node.Volume.CopyBytes(1) > 0 {
 		return
 	}

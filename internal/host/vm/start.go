@@ -29,6 +29,7 @@ type Origin struct {
 // the daemon. A booted one's agent answers; a restored one's has not been asked.
 // Its error may wrap ErrNoRoom, ErrStorage, node.ErrHostFault or a DeadStartError.
 func (m *Manager) Start(ctx context.Context, from Origin) (*VM, error) {
+	defer m.beginAwaited()()
 	v, driver := m.newVM(sandbox.NewID("")), m.Driver
 	if from.Saved != nil {
 		v.Parent = from.Saved.Manifest
@@ -62,6 +63,8 @@ func (v *VM) start(ctx context.Context, driver vmm.Driver, from Origin) error {
 		// The guest first checks its whole file system, which takes as long as it has files.
 		patience = max(patience, m.Node.Settings.TimeLimit(v.Shape))
 	}
+	v.FirstStamp = v.diskModified()
+	v.saves.savedStamp.Store(v.FirstStamp)
 	select {
 	case m.starting <- struct{}{}:
 		defer func() { <-m.starting }()

@@ -53,6 +53,7 @@ type VM struct {
 
 	diskParent        string
 	releaseDiskParent func()
+	saves             diskSaves
 
 	// blocks is nil unless the guest reads files through the block server.
 	blocks *blockserver.User
@@ -79,7 +80,7 @@ func (m *Manager) newVM(id string) *VM {
 	doomed, doom := context.WithCancelCause(context.Background())
 	return &VM{
 		manager: m, monitorCalls: semaphore.NewWeighted(1), held: make(chan struct{}),
-		under: map[snapshot.Part]*snapshot.Reader{}, doomed: doomed, doom: doom,
+		under: map[snapshot.Part]*snapshot.Reader{}, doomed: doomed, doom: doom, saves: diskSaves{paidUntil: time.Now()},
 		State: State{Versioned: localdisk.Versioned{Version: localdisk.StateVersion}, Spec: vmm.Spec{
 			ID: id, Dir: filepath.Join(dir, "vmm"), Disk: filepath.Join(dir, "disk"), NetNS: filepath.Join(dir, "netns"),
 		}},
@@ -143,6 +144,7 @@ func (v *VM) Pause(ctx context.Context) error {
 	if v.power == paused {
 		return nil
 	}
+	v.reclaimGuest()
 	if err := v.awaitBlocks(ctx); err != nil {
 		return Failed("pause the VM", err)
 	}
@@ -159,6 +161,7 @@ func (v *VM) resume(ctx context.Context) error {
 	if v.power == running {
 		return nil
 	}
+	v.reclaimGuest()
 	v.power, v.flushed = unknown, false
 	err := v.callMonitor(ctx, func(ctx context.Context) error {
 		if v.Held() {
@@ -182,6 +185,7 @@ func (v *VM) Kill(ctx context.Context) error { return v.manager.Driver.Destroy(c
 // Destroy copes with a VM in any stage of being made. One that cannot be removed
 // is listed as stuck, and keeps its reservations until a later try succeeds.
 func (v *VM) Destroy() {
+	v.CancelDiskSave()
 	if served := v.egress.Swap(nil); served != nil {
 		v.manager.removeOnline(v)
 		_ = (*served).Close()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 
@@ -25,17 +26,20 @@ type BootSnapshots struct {
 	vms  *vm.Manager
 
 	making singleflight.Group
-	// builtin caches the built-in ones, which are never collected, as *sandbox.Saved by store.Key.
+	// builtin caches the built-in ones, as *sandbox.Saved by store.Key, for builtinKept.
 	builtin sync.Map
 }
+
+// builtinKept is far shorter than the time for which collection spares a built-in boot snapshot whose record is gone.
+const builtinKept = time.Hour
 
 // NewBootSnapshots returns BootSnapshots whose work goes on until ctx ends.
 func NewBootSnapshots(ctx context.Context, vms *vm.Manager) *BootSnapshots {
 	return &BootSnapshots{life: ctx, node: vms.Node, vms: vms}
 }
 
-// OwnerFor says who pays for a new boot snapshot of a sandbox. Built-in objects are
-// never collected, so tenants must not be able to add one for every shape.
+// OwnerFor says who pays for a new boot snapshot of a sandbox. Built-in objects count
+// against no quota, so tenants must not be able to add one for every shape.
 func (b *BootSnapshots) OwnerFor(record *sandbox.Sandbox) string {
 	if record.Shape == b.node.Settings.DefaultShape() || record.Requested == (sandbox.Shape{}) {
 		return record.Image.Owner
@@ -82,6 +86,7 @@ func (b *BootSnapshots) findOrMake(ctx context.Context, owner string, image sand
 		}
 		if owner == sandbox.BuiltinOrg {
 			b.builtin.Store(key, &found.Saved)
+			time.AfterFunc(builtinKept, func() { b.builtin.CompareAndDelete(key, &found.Saved) })
 		}
 		return &found.Saved, nil
 	})

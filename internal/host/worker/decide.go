@@ -137,18 +137,19 @@ const (
 	choreNone   chore = iota
 	choreCheck        // report the guest's use, and probe its agent
 	choreTimer        // one of the sandbox's timers is due
+	choreDisk         // save the disk, if it has changed
 	choreReread       // read the record, in case a doorbell was lost
 )
 
 // schedule says when each chore is due. A zero time is never.
 type schedule struct {
-	check, timer, reread time.Time
+	check, timer, disk, reread time.Time
 }
 
 // next returns the first chore that is due or, if none is, how long to wait for one.
 func (s schedule) next(now time.Time) (_ chore, wait time.Duration) {
 	wait = s.check.Sub(now)
-	for due, at := range []time.Time{choreCheck: s.check, choreTimer: s.timer, choreReread: s.reread} {
+	for due, at := range []time.Time{choreCheck: s.check, choreTimer: s.timer, choreDisk: s.disk, choreReread: s.reread} {
 		if at.IsZero() {
 			continue
 		}

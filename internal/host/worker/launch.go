@@ -15,7 +15,7 @@ func (w *worker) launch(ctx context.Context, work sandbox.Work) (sandbox.Result,
 		if w.vm != nil {
 			w.destroyVM()
 		}
-		started, err := w.reserveAndStart(ctx, work == sandbox.WorkBoot)
+		started, err := w.reserveAndStart(ctx, w.record.StartsFrom(*w.record.Head()), work == sandbox.WorkBoot)
 		if dead, ok := errors.AsType[vm.DeadStartError](err); ok {
 			w.storeConsole(ctx, dead.Console)
 		}
@@ -30,9 +30,9 @@ func (w *worker) launch(ctx context.Context, work sandbox.Work) (sandbox.Result,
 	return sandbox.Result{Parent: w.vm.Parent, Origin: w.vm.Origin(), VMM: w.vm.Compat.VMM}, nil
 }
 
-func (w *worker) reserveAndStart(ctx context.Context, cold bool) (*vm.VM, error) {
+func (w *worker) reserveAndStart(ctx context.Context, saved *sandbox.Saved, cold bool) (*vm.VM, error) {
 	record := w.record
-	restorable := cold || record.Saved == nil || w.VMs.CanRestore(*record.Saved.Memory)
+	restorable := cold || saved == nil || w.VMs.CanRestore(*saved.Memory)
 	if !restorable || !w.Node.TakesVMs(record.Shape) {
 		return nil, vm.ErrNoRoom
 	}
@@ -40,7 +40,7 @@ func (w *worker) reserveAndStart(ctx context.Context, cold bool) (*vm.VM, error)
 	if reservation == nil {
 		return nil, vm.ErrNoRoom
 	}
-	started, err := w.start(ctx, cold)
+	started, err := w.start(ctx, saved, cold)
 	if err != nil {
 		reservation.Release()
 		return nil, err
@@ -51,9 +51,9 @@ func (w *worker) reserveAndStart(ctx context.Context, cold bool) (*vm.VM, error)
 
 // start takes the sandbox's saved state or, for a new sandbox, a member of a warm pool
 // or else the template's boot snapshot.
-func (w *worker) start(ctx context.Context, cold bool) (started *vm.VM, err error) {
+func (w *worker) start(ctx context.Context, saved *sandbox.Saved, cold bool) (started *vm.VM, err error) {
 	record := w.record
-	if record.Saved == nil {
+	if saved == nil {
 		if member := w.Pools.Claim(sandbox.Variant(record.Image.Digest, record.Shape)); member != nil {
 			if err = member.Assign(ctx, record, false); err == nil {
 				return member, nil
@@ -63,10 +63,10 @@ func (w *worker) start(ctx context.Context, cold bool) (started *vm.VM, err erro
 	}
 	w.Pools.MakeRoom()
 	from := vm.Origin{Image: record.Image, Shape: record.Shape}
-	if record.Saved == nil {
+	if saved == nil {
 		return w.Boots.Restore(ctx, w.Boots.OwnerFor(record), from, func(started *vm.VM) error { return started.Assign(ctx, record, false) })
 	}
-	from.Saved, from.Cold = record.Saved, cold
+	from.Saved, from.Cold = saved, cold
 	if started, err = w.VMs.Start(ctx, from); err != nil {
 		return nil, err
 	}

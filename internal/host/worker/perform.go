@@ -110,6 +110,10 @@ func (w *worker) do(ctx context.Context, op sandbox.Operation, work sandbox.Work
 	} else if feature != "" {
 		return result, sandbox.Errorf(sandbox.CodeFailedPrecondition, "the sandbox's host runs a release without the feature %s", feature)
 	}
+	// Work that saves or ends the VM makes a background save pointless. Any other lets its upload go on.
+	if work != sandbox.WorkPause && work != sandbox.WorkResume && work != sandbox.WorkUpdate {
+		w.vm.CancelDiskSave()
+	}
 	switch work {
 	case sandbox.WorkRestore, sandbox.WorkBoot:
 		return w.launch(ctx, work)

@@ -60,7 +60,10 @@ func (w *worker) idle(ctx context.Context) {
 				return
 			}
 		}
-		switch due, wait := (schedule{check: t.checkAt, timer: w.timerAt(), reread: rereadAt}).next(time.Now()); due {
+		if syncutil.Closed(w.vm.DiskSaveDone()) && w.endDiskSave(ctx) {
+			return
+		}
+		switch due, wait := (schedule{check: t.checkAt, timer: w.timerAt(), disk: w.diskSaveAt(), reread: rereadAt}).next(time.Now()); due {
 		case choreCheck:
 			w.check(ctx)
 			t.checkAt = time.Now().Add(checkInterval)
@@ -70,6 +73,8 @@ func (w *worker) idle(ctx context.Context) {
 				w.fireTimer(ctx)
 				return
 			}
+		case choreDisk:
+			w.lookAtDisk(ctx)
 		case choreReread:
 			return
 		case choreNone:
@@ -90,6 +95,8 @@ func (w *worker) awaitNews(ctx context.Context, length time.Duration) bool {
 	case <-time.After(length):
 		return false
 	case <-probed:
+		return false
+	case <-w.vm.DiskSaveDone():
 		return false
 	case <-w.bell:
 	case <-w.vm.Done():

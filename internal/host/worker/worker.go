@@ -33,11 +33,16 @@ type worker struct {
 	// sharedVM and sharedRecord are vm and record, for other goroutines.
 	sharedVM     atomic.Pointer[vm.VM]
 	sharedRecord atomic.Pointer[sandbox.Sandbox]
+	// behindAt is when a change of the disk that is not in S3 becomes overdue. It is nil if none can.
+	behindAt atomic.Pointer[time.Time]
 
 	table  *store.Recall
 	record *sandbox.Sandbox
 	vm     *vm.VM
 	timers timers
+	saves  savePlan
+	// adopted says that an earlier process started the VM.
+	adopted bool
 	// killedFor is why the worker itself ended the VM, if it did.
 	killedFor *sandbox.Error
 	// unsavedSince is when the disk of a dead VM first could not be saved.
@@ -55,6 +60,7 @@ func (g *Group) startWorker(id string, found *vm.VM) {
 	w.gate = newGate(w.announce)
 	if found != nil {
 		w.setVM(found)
+		w.adopted = true
 		w.gate.block()
 		// What the earlier process saw of its use is gone, and it must not go idle early.
 		w.gate.noteActivity(sandbox.SourceCommand)
@@ -70,6 +76,8 @@ func (w *worker) announce() { w.group.changes.Broadcast(w.id) }
 
 func (w *worker) setVM(owned *vm.VM) {
 	w.vm, w.killedFor, w.unsavedSince = owned, nil, time.Time{}
+	w.saves, w.adopted = savePlan{}, false
+	w.behindAt.Store(nil)
 	w.sharedVM.Store(owned)
 }
 
@@ -171,7 +179,10 @@ func (w *worker) converge(ctx context.Context) error {
 // settle runs or pauses the VM, and lets callers at it or not, as the record says.
 func (w *worker) settle(ctx context.Context) error {
 	next := saveOptions(w.record, true)
-	w.vm.HoldDiskParent(cmp.Or(next.NewerDisk, next.Parent))
+	w.vm.NoteNewestDisk(cmp.Or(next.NewerDisk, next.Parent))
+	if w.saveInterval() == 0 {
+		w.vm.StopDiskSaves()
+	}
 	if w.record.State == sandbox.Paused {
 		w.gate.close(access.ErrNotHere)
 		return w.vm.Pause(ctx)

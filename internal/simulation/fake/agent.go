@@ -35,11 +35,20 @@ func (g *Guest) serve(raw net.Conn) {
 		if attached, ran := result.(wire.Attached[guest.Process]); ran && err == nil {
 			err = conn.SendMessage(wire.End, attached.Process.Exit)
 		}
+		if op == wire.OpFreeze && result == frozen && err == nil {
+			if _, _, err = conn.Receive(); err == nil {
+				g.GrowDisk(0) // a thaw writes the superblock
+				err = conn.Send(wire.End)
+			}
+		}
 		if err != nil {
 			return
 		}
 	}
 }
+
+// frozen is the answer of a guest that has frozen its disk. Its writes need not wait, since a fake disk is copied in an instant.
+const frozen = "frozen"
 
 // answer's error is a refusal if the protocol has a code for it. Any other breaks the connection.
 func (g *Guest) answer(op wire.Op, header wire.Header, encoded []byte) (any, error) {
@@ -61,6 +70,14 @@ func (g *Guest) answer(op wire.Op, header wire.Header, encoded []byte) (any, err
 			return nil, errors.New("the guest ended")
 		}
 		return nil, nil
+	case wire.OpFreeze:
+		g.mu.Lock()
+		refuses := g.refusesFreezes || g.flushesStuck || g.flushTime > 0
+		g.mu.Unlock()
+		if refuses || !g.flush() {
+			return nil, guest.ErrExhausted
+		}
+		return frozen, nil
 	case wire.OpStats:
 		g.mu.Lock()
 		defer g.mu.Unlock()

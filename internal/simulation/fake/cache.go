@@ -114,6 +114,11 @@ func (c *Cache) download(ctx context.Context, ref string, withMemory bool) (dir 
 	return dir, err
 }
 
+// SaveRunningDisk implements host.Cache.
+func (c *Cache) SaveRunningDisk(ctx context.Context, disk cache.RunningDisk) (snapshot.Saved, error) {
+	return c.Save(ctx, disk.SaveRequest)
+}
+
 // Save implements host.Cache.
 func (c *Cache) Save(ctx context.Context, request snapshot.SaveRequest) (snapshot.Saved, error) {
 	if err := c.hook(ctx, Call{Name: "s3.Save"}); err != nil {

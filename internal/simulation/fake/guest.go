@@ -34,8 +34,9 @@ type Guest struct {
 	recovered chan struct{}
 	flushTime time.Duration
 	// flushesStuck says that a flush writes nothing, and never ends.
-	flushesStuck bool
-	flushes      int
+	flushesStuck   bool
+	flushes        int
+	refusesFreezes bool
 }
 
 func newGuest(disk *Disk, spec vmm.Spec, memoryPath string) (*Guest, error) {
@@ -158,6 +159,13 @@ func (g *Guest) StickFlushes() {
 	g.flushesStuck = true
 }
 
+// RefuseFreezes has the guest never freeze its disk, like one with an older agent.
+func (g *Guest) RefuseFreezes() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.refusesFreezes = true
+}
+
 // Flushes counts those that the guest has finished.
 func (g *Guest) Flushes() int {
 	g.mu.Lock()
@@ -230,5 +238,5 @@ func (g *Guest) flush() bool {
 	}
 	g.memory = kept.String()
 	g.flushes++
-	return g.disk.writeAsGuest(g.spec.Disk, func(file *File) { file.Data += flushed.String() }) == nil
+	return flushed.Len() == 0 || g.disk.writeAsGuest(g.spec.Disk, func(file *File) { file.Data += flushed.String() }) == nil
 }

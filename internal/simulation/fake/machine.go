@@ -58,6 +58,9 @@ func (m *Machine) CutPower() {
 	_ = m.Disk.with("/", (*node).losePower) // the root is always there
 }
 
+// LoseFiles removes a directory, as if its drive had been replaced. Cut the power first.
+func (m *Machine) LoseFiles(dir string) { m.Disk.removeAll(dir) }
+
 // Guests lists the living guests, oldest first.
 func (m *Machine) Guests() []*Guest {
 	m.mu.Lock()
