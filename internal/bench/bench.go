@@ -82,7 +82,7 @@ func Run(ctx context.Context, cfg Config, report func(Result)) error {
 	}
 	var failures []error
 	for _, row := range chosen {
-		b := &bench{Config: cfg, service: &service{cfg.Client, cfg.Template}}
+		b := &bench{Config: cfg, service: &service{Client: cfg.Client, template: cfg.Template}}
 		measured, err := b.measure(ctx, row)
 		if err = errors.Join(err, b.cleanUp()); ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -84,7 +84,7 @@ func (b *bench) coldHost(ctx context.Context, memoryMiB int) (*coldHost, error) 
 	if err := host.Restart(KeptCache); err != nil {
 		return nil, err
 	}
-	h := &coldHost{host, b.service, &service{b.Client, template.Name}, template}
+	h := &coldHost{host, b.service, &service{Client: b.Client, template: template.Name}, template}
 	for _, each := range []*service{h.base, h.large} {
 		if err := each.use(ctx, memoryMiB, func(box *sandbox) error { return runCommand(ctx, box) }); err != nil {
 			return nil, err

@@ -23,6 +23,8 @@ type Options struct {
 	ImageMiB, FileMiB    int
 	UsedMiB, LessUsedMiB int
 	ScatteredMiB         int
+	JobRounds            int
+	SaveInterval         string
 }
 
 // Bind adds the options to flags, with their defaults.
@@ -42,6 +44,8 @@ func (o *Options) BindLab(flags *flag.FlagSet) {
 	flags.IntVar(&o.UsedMiB, "used-mib", 1024, "the used memory of the guest that wakes on a cold host")
 	flags.IntVar(&o.LessUsedMiB, "less-used-mib", 100, "that of the guest that it is compared with")
 	flags.IntVar(&o.ScatteredMiB, "scattered-mib", 150, "the scattered pages that change before a checkpoint")
+	flags.IntVar(&o.JobRounds, "job-rounds", 20, "the length of the build-like job, which must outlast a save")
+	flags.StringVar(&o.SaveInterval, "save-interval", "1m", "the interval of that job's disk saves")
 }
 
 // maxMiB fits /dev/shm of the smallest guest.
@@ -55,8 +59,8 @@ func (cfg Config) choose() ([]row, error) {
 		return nil, fmt.Errorf("transfer-mib and changed-mb must be from 1 to %d", maxMiB)
 	case cfg.Crowd < 1:
 		return nil, errors.New("crowd must be at least 1")
-	case cfg.Lab != nil && min(cfg.FileMiB, cfg.LessUsedMiB, cfg.ScatteredMiB) < 1:
-		return nil, errors.New("file-mib, less-used-mib and scattered-mib must be at least 1")
+	case cfg.Lab != nil && min(cfg.FileMiB, cfg.LessUsedMiB, cfg.ScatteredMiB, cfg.JobRounds) < 1:
+		return nil, errors.New("file-mib, less-used-mib, scattered-mib and job-rounds must be at least 1")
 	case cfg.FileMiB > cfg.ImageMiB:
 		return nil, fmt.Errorf("file-mib is %d, which is more than image-mib, %d", cfg.FileMiB, cfg.ImageMiB)
 	case cfg.LessUsedMiB > cfg.UsedMiB:

@@ -41,6 +41,7 @@ func allRows() []row {
 			rows = append(rows, delayed(plain))
 		}
 	}
+	rows = append(rows, row{name: "disk-saves", samples: 3, target: 1.05, against: "the same job with no saves", needsLab: true, prepare: (*bench).diskSaves})
 	return append(rows, onDemandRows()...)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sandbar/client"
+	"sandbar/client/wire"
 )
 
 const forkCount = 8
@@ -105,6 +106,7 @@ func (b *bench) wakeCold(ctx context.Context) (contest, error) {
 
 // fork times until the last copy has answered.
 func (b *bench) fork(ctx context.Context) (contest, error) {
+	b.service.diskSaveInterval = wire.DiskSavesOff // the row counts the snapshots that reach S3
 	parent, err := b.sandbox(ctx, 0)
 	if err != nil {
 		return contest{}, err

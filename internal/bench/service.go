@@ -24,6 +24,8 @@ const (
 type service struct {
 	*client.Client
 	template string
+	// diskSaveInterval is that of new sandboxes. Empty is the deployment's.
+	diskSaveInterval string
 }
 
 // sandbox is a Guest through the native API.
@@ -37,7 +39,7 @@ func (s *service) create(ctx context.Context, memoryMiB int) (*sandbox, error) {
 	// An interrupted request could leave a sandbox whose id nobody has.
 	accepted, err := s.BeginCreate(context.WithoutCancel(ctx), wire.CreateSandboxRequest{
 		Template: &s.template, Name: "sandbar bench", Resources: wire.ResourcesRequest{VCPU: new(vcpus), MemoryMiB: new(cmp.Or(memoryMiB, smallMiB))},
-		IdleTimeout: new(wire.Duration(forgotten)), IdleAction: "delete",
+		IdleTimeout: new(wire.Duration(forgotten)), IdleAction: "delete", DiskSaveInterval: s.diskSaveInterval,
 	}, client.WithWait(20*time.Second))
 	if err != nil {
 		return nil, err
