@@ -17,6 +17,11 @@ soak: test-setup
 test-mutants:
 	go test -tags slow -v -count=1 -timeout 45m -run TestStormsFindOldFaults ./internal/simulation
 
+# The collector on a simulated organization of full size, and many more of its races.
+.PHONY: test-collection
+test-collection:
+	go test -tags slow -v -count=1 -timeout 45m -run 'TestAMillionSaves|TestNothingPinnedIsLost' ./internal/control/collect -seeds 120
+
 # `make test` runs only the fuzz targets' seeds.
 FUZZTIME ?= 30s
 .PHONY: fuzz

@@ -34,6 +34,6 @@ var explained = []reason{
 	{"api", "s3:GetObject s3:PutObject", "it looks for a build's context, and signs the URL that uploads one"},
 	{"api hostd", "secretsmanager:CreateSecret secretsmanager:PutSecretValue secretsmanager:DeleteSecret", "both origins serve E2B's secrets routes"},
 	{"hostd", "secretsmanager:GetSecretValue", "the egress proxy injects secrets and signs with the organization's authority"},
-	{"reconciler", "s3:GetObject s3:PutObject s3:DeleteObject", "collection reads manifests, announces a sweep and deletes, once the grace has passed"},
+	{"reconciler", "s3:GetObject s3:PutObject s3:DeleteObject", "collection reads manifests, keeps its ledger, announces a sweep and deletes, once the grace has passed"},
 	{"reconciler", "sqs:DeleteQueue", "a lost host's queue goes with its record, after 20 leases"},
 }

@@ -64,7 +64,7 @@ func (d deployment) grants(component string) []grant {
 	case "reconciler":
 		return append(controlPlane, list,
 			allow("s3", "GetObject DeleteObject", objects),
-			allow("s3", "PutObject", objects+"/sweeps/*"),
+			allow("s3", "PutObject", objects+"/sweeps/*", objects+"/ledger/*"),
 			allow("sqs", "DeleteQueue", hostQueues))
 	case "scaler":
 		return []grant{

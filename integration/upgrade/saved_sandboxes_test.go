@@ -62,7 +62,7 @@ func testSuspendedAndStopped(t *testing.T, o *tenant) {
 // packs lists the organization's packs, as a manifest names them.
 func (o *tenant) packs(t *testing.T) (refs []string) {
 	t.Helper()
-	objects, err := releasedBackend(t, o.stack).Bucket.List(harness.Context(t), o.org+"/packs/")
+	objects, err := snapshot.List(harness.Context(t), releasedBackend(t, o.stack).Bucket, o.org+"/packs/")
 	if err != nil {
 		t.Fatal(err)
 	}

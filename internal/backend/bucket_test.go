@@ -62,7 +62,7 @@ func TestBucketListsAndDeletes(t *testing.T) {
 		wantListed := func(prefix string, want ...string) {
 			t.Helper()
 			var names []string
-			for _, object := range must(bucket.List(ctx, prefix))(t) {
+			for _, object := range must(snapshot.List(ctx, bucket, prefix))(t) {
 				if names = append(names, object.Name); object.Size != int64(len(object.Name)) || object.Modified.IsZero() {
 					t.Errorf("%s lists %+v", prefix, object)
 				}
@@ -77,6 +77,34 @@ func TestBucketListsAndDeletes(t *testing.T) {
 		wantListed("nobody/")
 		check(t, bucket.Delete(ctx, []string{"org/packs/a", "org/blobs/c", "org/packs/absent", "nobody/packs/absent"}))
 		wantListed("org/", "org/packs/b")
+	})
+}
+
+func TestBucketWalksInOrderFromAnyName(t *testing.T) {
+	onEach(t, func(t *testing.T, on backend.Backend) {
+		all := []string{"org/blobs/c", "org/packs/aa", "org/packs/ab", "org/packs/ac", "org/packs/b", "org/starts/a"}
+		for _, name := range slices.Backward(all) {
+			check(t, on.Bucket.Put(t.Context(), name, nil))
+		}
+		for _, each := range []struct {
+			prefix, after string
+			want          []string
+		}{
+			{"org/", "", all[:4]},
+			{"org/", "org/packs/ab", all[3:]},
+			{"org/", "org/manifests/absent", all[1:5]},
+			{"org/packs/a", "org/packs/aa", all[2:4]},
+			{"org/packs/a", "org/packs/az", nil},
+		} {
+			var names []string
+			check(t, on.Bucket.Walk(t.Context(), each.prefix, each.after, func(o snapshot.Object) bool {
+				names = append(names, o.Name)
+				return len(names) < 4
+			}))
+			if !slices.Equal(names, each.want) {
+				t.Errorf("%s after %q = %q; want %q", each.prefix, each.after, names, each.want)
+			}
+		}
 	})
 }
 

@@ -71,7 +71,23 @@ func TestCollectionSparesWhatWasJustDropped(t *testing.T) {
 	w.check(w.readable(saved.Manifest))
 }
 
-// The child is read before it has the pin, and the fork's snapshot after it is gone.
+// The snapshots are read before one has the pin, and the sandbox after it is gone.
+func TestCollectionRacingACheckpoint(t *testing.T) {
+	w := newWorld(t)
+	w.addHost(1)
+	id := w.running()
+	w.succeed(w.act(id, sandbox.Suspend))
+	saved := w.record(id).Saved
+	age()
+	w.Settings.CollectGrace = 0
+	held := w.collectorHeldAt("org-sandboxes#")
+	w.succeed(must(w.Checkpoint(w.ctx, w.request(), id, "", false))(t))
+	w.succeed(w.act(id, sandbox.Delete))
+	w.check(held())
+	w.check(w.readable(saved.Manifest))
+}
+
+// The fork's snapshot hands its pin to the child, and goes, while a collection is under way.
 func TestCollectionRacingAFork(t *testing.T) {
 	w := newWorld(t)
 	w.addHost(1)

@@ -49,6 +49,7 @@ func (s *Service) ReconcileWith(ctx context.Context, collect func(context.Contex
 		{store.BuildLedgerKey("").Kind(), s.Catalog.ReviewBuildLedger},
 		{store.SnapshotKey("", "").Kind(), s.reviewForkSnapshot},
 		{store.CollectionKey("").Kind(), collect},
+		{store.CollectionKey(sandbox.BuiltinOrg).Kind(), collect},
 	}
 	for _, step := range steps {
 		keys := slices.DeleteFunc(slices.Clone(due), func(key store.Key) bool { return key.Kind() != step.kind })

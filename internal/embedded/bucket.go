@@ -100,10 +100,14 @@ func (b *bucket) write(ctx context.Context, name string, body io.Reader, size in
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return err
 	}
-	// An empty object is always allowed, because collection has to write one before it can free any space.
+	// Collection has to write its ledger, and an empty object, before it can free any space.
+	reserve := int64(tableReserve)
+	if _, kind := snapshot.KindOf(name); kind == snapshot.KindLedger {
+		reserve /= 4
+	}
 	if free, err := b.freeBytes(); err != nil {
 		return err
-	} else if size > 0 && free-size < tableReserve {
+	} else if size > 0 && free-size < reserve {
 		return fmt.Errorf("only %d MiB are free: %w", free>>20, unix.ENOSPC)
 	}
 	file, err := os.CreateTemp(filepath.Join(b.dir, incomingDir), "")
@@ -134,21 +138,61 @@ func (b *bucket) freeBytes() (int64, error) {
 	return int64(space.Bavail) * space.Bsize, nil
 }
 
-func (b *bucket) List(ctx context.Context, prefix string) (objects []snapshot.Object, _ error) {
-	root := os.DirFS(filepath.Join(b.dir, objectsDir))
-	err := fs.WalkDir(root, strings.TrimSuffix(prefix, "/"), func(name string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil && !entry.IsDir() {
-			if info, err = entry.Info(); err == nil {
-				objects = append(objects, snapshot.Object{Name: name, Size: info.Size(), Modified: info.ModTime()})
+func (b *bucket) Walk(ctx context.Context, prefix, after string, visit func(snapshot.Object) bool) error {
+	_, err := b.walk(ctx, prefix, after, visit)
+	return err
+}
+
+func (b *bucket) walk(ctx context.Context, prefix, after string, visit func(snapshot.Object) bool) (more bool, _ error) {
+	names, err := b.namesIn(prefix, after)
+	if err != nil {
+		return false, err
+	}
+	more = true
+	for i := 0; i < len(names) && more && err == nil; i++ {
+		if strings.HasSuffix(names[i], "/") {
+			more, err = b.walk(ctx, names[i], after, visit)
+		} else if object, statErr := b.Stat(ctx, names[i]); statErr == nil {
+			more, err = visit(object), ctx.Err()
+		} else if !errors.Is(statErr, snapshot.ErrMissing) {
+			err = statErr
+		}
+	}
+	return more, err
+}
+
+// namesIn returns, in order, what a walk must look at in the folder of prefix. A folder's name ends in a slash.
+func (b *bucket) namesIn(prefix, after string) (names []string, _ error) {
+	folder := prefix[:strings.LastIndex(prefix, "/")+1]
+	path, err := b.path(strings.TrimSuffix(folder, "/"))
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	for {
+		entries, err := dir.ReadDir(1024) // in parts, since most of a large folder is usually not wanted
+		if errors.Is(err, io.EOF) {
+			slices.Sort(names)
+			return names, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			name := folder + entry.Name()
+			if entry.IsDir() {
+				name += "/"
+			}
+			if strings.HasPrefix(name, prefix) && (name > after || entry.IsDir() && strings.HasPrefix(after, name)) {
+				names = append(names, name)
 			}
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return ctx.Err()
-	})
-	return objects, err
+	}
 }
 
 func (b *bucket) Delete(ctx context.Context, names []string) error {

@@ -20,6 +20,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"sandbar/internal/snapshot"
 )
 
 // UploadPath begins the path of every URL that the bucket signs.
@@ -101,7 +103,7 @@ func (u *uploads) receive(ctx context.Context, name string, body io.Reader, size
 	folder := path.Dir(name) + "/"
 	taken := u.noteArriving(folder, size)
 	defer u.noteArriving(folder, -size)
-	stored, err := u.bucket.List(ctx, folder)
+	stored, err := snapshot.List(ctx, u.bucket, folder)
 	if err != nil {
 		return err
 	}

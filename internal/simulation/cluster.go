@@ -20,6 +20,7 @@ import (
 
 	"sandbar/internal/auth"
 	"sandbar/internal/control"
+	"sandbar/internal/control/collect"
 	"sandbar/internal/host"
 	"sandbar/internal/queue"
 	"sandbar/internal/sandbox"
@@ -144,6 +145,7 @@ func (c *Cluster) NewLambda(name string) *control.Service {
 	lambda := c.newProcess(c.ctx, name)
 	service := control.NewWith(c.Settings.Service, control.Adapters{Store: lambda.store(), Queue: lambda.queues(), Objects: c.Bucket})
 	service.Metrics.Out = io.Discard
+	service.Collector.Limits = collect.Limits{Page: 64, Memory: 512, Batch: 16} // so that even this small organization has a ledger
 	return service
 }
 

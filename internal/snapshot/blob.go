@@ -14,7 +14,7 @@ import (
 )
 
 // PutBlob stores the file at path, unless owner has it already, and returns its
-// ref. Either way Collect counts the blob as written now.
+// ref. Either way collection counts the blob as written now.
 func (s *Store) PutBlob(ctx context.Context, owner, path string) (string, error) {
 	digest, err := digestOf(path)
 	if err != nil {
@@ -30,15 +30,15 @@ func (s *Store) PutBlobDigest(ctx context.Context, owner, path, digest string) (
 }
 
 // ClaimBlob reports whether the blob is stored with all its packs. If so,
-// Collect counts it as written now, so that the caller may go on to record it.
+// collection counts it as written now, so that the caller may go on to record it.
 func (s *Store) ClaimBlob(ctx context.Context, ref string) (bool, error) {
 	if !isRef(ref, KindBlob) {
 		return false, fmt.Errorf("%q is not <owner>/blobs/<sha256 hex>: %w", ref, ErrInvalid)
 	}
-	// We write a claim and then look for sweeps; Collect writes a sweep and then
+	// We write a claim and then look for sweeps; SweepBlobs writes a sweep and then
 	// looks for claims. So at least one sees the other.
 	owner, _, digest := split(ref)
-	if err := s.put(ctx, join(owner, kindClaim, digest+"."+newID()), nil); err != nil {
+	if err := s.put(ctx, join(owner, kindClaim, digest+"."+newID()+claimSuffix), nil); err != nil {
 		return false, err
 	}
 	if err := s.awaitSweeps(ctx, owner); err != nil {
@@ -129,7 +129,7 @@ func (s *Store) awaitSweeps(ctx context.Context, owner string) error {
 		}
 		live := false
 		for _, sweep := range sweeps {
-			live = live || !sweep.abandoned()
+			live = live || !sweep.Expired()
 		}
 		if !live {
 			return nil

@@ -83,8 +83,8 @@ func TestRacingPutsAgree(t *testing.T) {
 	}
 	wg.Wait()
 	st.Must(t, errors.Join(errs...))
-	if got := collect(t, b, org, everything(), refs...); got.KeptObjects != 2 {
-		t.Errorf("kept %d objects, want a manifest and a pack", got.KeptObjects)
+	if collect(t, b, org, everything(), refs...); len(b.Objects()) != 2 {
+		t.Errorf("kept %v, want a manifest and a pack", b.Objects())
 	}
 	checkBlob(t, b, refs[0], content)
 }

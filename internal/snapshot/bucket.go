@@ -19,12 +19,22 @@ type Bucket interface {
 	Put(ctx context.Context, name string, data []byte) error
 	// PutNew leaves an object that exists as it is. Its error then wraps ErrExists.
 	PutNew(ctx context.Context, name string, data []byte) error
-	// List returns the objects whose names begin with prefix, which ends in a slash.
-	List(ctx context.Context, prefix string) ([]Object, error)
+	// Walk shows visit, in the order of their names, the objects whose names begin with prefix
+	// and sort after after, until it returns false. The prefix has at least an owner and a slash.
+	Walk(ctx context.Context, prefix, after string, visit func(Object) (more bool)) error
 	// Delete removes up to 1,000 objects, and passes over those that are absent.
 	Delete(ctx context.Context, names []string) error
 	// PutURL returns where a PUT with no credential stores the object, for so long.
 	PutURL(ctx context.Context, name string, lifetime time.Duration) (string, error)
+}
+
+// List returns all the objects whose names begin with prefix.
+func List(ctx context.Context, in Bucket, prefix string) (objects []Object, _ error) {
+	err := in.Walk(ctx, prefix, "", func(o Object) bool {
+		objects = append(objects, o)
+		return true
+	})
+	return objects, err
 }
 
 // ErrExists is the error of a PutNew that wrote nothing.

@@ -6,10 +6,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
+)
 
-	"golang.org/x/sync/errgroup"
+// The kinds of object that no record names, for the collector.
+const (
+	KindPack   = kindPack
+	KindStart  = kindStart
+	KindClaim  = kindClaim
+	KindSweep  = kindSweep
+	KindUpload = kindUpload
+	// KindLedger is what the collector remembers from one pass to the next.
+	KindLedger Kind = "ledger"
 )
 
 const (
@@ -20,198 +28,136 @@ const (
 	sweepExpiry = 2 * time.Minute
 
 	deleteBatch = 1000 // S3's limit
-	// manifestReads at once: a collection spends most of its time waiting for first bytes.
-	manifestReads = 32
+
+	// shortHead holds the header of a manifest that names up to about a hundred packs.
+	shortHead = 8 << 10
+	// longestHead keeps a damaged length from taking a Lambda's memory.
+	longestHead = 16 << 20
+
+	// claimSuffix ends the claims of releases that note in the table each pin that they add.
+	claimSuffix = ".noted"
 )
 
-func (sweep Object) abandoned() bool { return time.Since(sweep.Modified) > sweepExpiry }
-
-// Collected is the result of Collect, for one owner.
-type Collected struct {
-	KeptBytes, FreedBytes     int64
-	KeptObjects, FreedObjects int
+// KindOf returns the owner and the kind of any object.
+func KindOf(name string) (owner string, kind Kind) {
+	owner, kind, _ = split(name)
+	return owner, kind
 }
 
-// Collect deletes owner's manifests, blobs and packs, except the roots, what
-// was written or claimed since olderThan, and all that those name.
-//
-// olderThan must precede the start of every Save or PutBlob whose ref may be
-// absent from roots yet. Organizations name Builtin's objects, so to collect
-// Builtin pass every owner's roots. If a root, or a blob that one needs, cannot
-// be read, nothing is deleted.
-func (s *Store) Collect(ctx context.Context, owner string, roots []string, olderThan time.Time) (Collected, error) {
-	if err := checkOwner(owner); err != nil {
-		return Collected{}, err
+// StartListOf returns the name of a manifest's start list.
+func StartListOf(manifest string) string { return startOf(manifest) }
+
+// Manifest returns the manifest that a start list belongs to.
+func (o Object) Manifest() string {
+	owner, _, id := split(o.Name)
+	return join(owner, KindManifest, id)
+}
+
+// Claim returns the blob that a claim is for. noted is false if an earlier release made it.
+func (o Object) Claim() (blob string, noted bool) {
+	owner, _, name := split(o.Name)
+	digest, _, _ := strings.Cut(name, ".")
+	return BlobRef(owner, digest), strings.HasSuffix(name, claimSuffix)
+}
+
+// WrittenBy allows for S3 rounding its times down to the second.
+func (o Object) WrittenBy() time.Time { return o.Modified.Add(time.Second) }
+
+// Expired says that the object is an upload or a sweep, and that its time has passed.
+func (o Object) Expired() bool {
+	_, kind, _ := split(o.Name)
+	age := time.Since(o.Modified)
+	return kind == kindSweep && age > sweepExpiry || kind == kindUpload && age >= uploadKept
+}
+
+// Walk is as in Bucket.
+func (s *Store) Walk(ctx context.Context, prefix, after string, visit func(Object) (more bool)) error {
+	if err := s.bucket.Walk(ctx, prefix, after, visit); err != nil {
+		return fmt.Errorf("list %s: %w", prefix, err)
 	}
-	c := &collection{store: s, owner: owner, olderThan: olderThan, live: map[string]bool{}}
-	err := c.run(ctx, roots)
+	return nil
+}
+
+// Stat describes an object. Its error is a DamageError if there is none.
+func (s *Store) Stat(ctx context.Context, name string) (Object, error) {
+	object, err := s.bucket.Stat(ctx, name)
+	if errors.Is(err, ErrMissing) {
+		return object, &DamageError{Object: name, Err: ErrMissing}
+	} else if err != nil {
+		return object, fmt.Errorf("look for %s: %w", name, err)
+	}
+	return object, nil
+}
+
+// Needs returns the packs and blobs that a snapshot or a blob names. It reads only the
+// header, if that has a checksum of its own. Its errors are those of Manifest.
+func (s *Store) Needs(ctx context.Context, ref string) ([]string, error) {
+	if _, _, _, err := ParseRef(ref); err != nil {
+		return nil, err
+	}
+	head, err := s.readRange(ctx, ref, Range{0, shortHead})
+	if length := headerEnd(head); err == nil && length > int64(len(head)) && length <= longestHead {
+		head, err = s.readRange(ctx, ref, Range{0, length})
+	}
 	if err != nil {
-		err = fmt.Errorf("collect %s: %w", owner, err)
+		return nil, err
 	}
-	return c.result, err
+	if index, err := parseIndex(ref, head); err == nil {
+		return slices.Concat(index.header.Packs, index.header.Blobs), nil
+	}
+	m, err := s.manifestWith(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(m.Packs, m.Blobs), nil
 }
 
-type collection struct {
-	store     *Store
-	owner     string
-	olderThan time.Time
-	objects   []Object
-	live      map[string]bool
-	result    Collected
-}
-
-// recent allows for S3 rounding its times down to the second.
-func (c *collection) recent(o Object) bool { return o.Modified.Add(time.Second).After(c.olderThan) }
-
-func (c *collection) run(ctx context.Context, roots []string) (err error) {
-	if c.objects, err = c.store.list(ctx, c.owner+"/"); err != nil {
-		return err
-	}
-	var recent []string
-	for _, o := range c.objects {
-		c.result.KeptObjects++
-		c.result.KeptBytes += o.Size
-		if c.recent(o) && (isRef(o.Name, KindManifest) || isRef(o.Name, KindBlob)) {
-			recent = append(recent, o.Name)
+// Delete removes objects, a batch after the other, and passes over those that are absent. For blobs, use SweepBlobs.
+func (s *Store) Delete(ctx context.Context, names []string) error {
+	for batch := range slices.Chunk(names, deleteBatch) {
+		if err := s.bucket.Delete(ctx, batch); err != nil {
+			return fmt.Errorf("delete %s and %d more: %w", batch[0], len(batch)-1, err)
 		}
 	}
-	if err := c.mark(ctx, roots, true); err != nil {
-		return fmt.Errorf("nothing deleted: %w", err)
-	}
-	if err := c.mark(ctx, append(recent, c.claimed(c.objects)...), false); err != nil {
-		return fmt.Errorf("nothing deleted: %w", err)
-	}
-	// In this order no manifest outlasts what it names, wherever we stop.
-	if err := c.delete(ctx, c.garbage(KindManifest)); err != nil {
-		return err
-	}
-	if err := c.sweepBlobs(ctx); err != nil {
-		return err
-	}
-	abandoned := slices.DeleteFunc(c.garbage(kindSweep), func(o Object) bool { return !o.abandoned() })
-	return c.delete(ctx, slices.Concat(c.garbage(kindPack), c.garbage(kindClaim), c.garbage(kindStart), abandoned, c.spentUploads()))
+	return nil
 }
 
-// mark keeps refs and all that they name. Unless they are required it passes
-// over damaged ones, such as the remains of an upload that broke off.
-func (c *collection) mark(ctx context.Context, refs []string, required bool) error {
-	var unread []string
-	for _, ref := range refs {
-		owner, kind, _, err := ParseRef(ref)
-		if err != nil {
-			return err
-		}
-		mayNameOurs := owner == c.owner || c.owner == Builtin && kind == KindManifest
-		if mayNameOurs && !c.live[ref] {
-			c.live[ref], c.live[startOf(ref)] = true, true
-			unread = append(unread, ref)
-		}
-	}
-	var (
-		mu    sync.Mutex
-		blobs []string
-	)
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(manifestReads)
-	for _, ref := range unread {
-		group.Go(func() error {
-			m, err := c.store.manifestWith(groupCtx, ref)
-			if err != nil {
-				if isDamage(err) && !required {
-					return nil
-				}
-				return err
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			for _, pack := range m.Packs {
-				c.live[pack] = true
-			}
-			blobs = append(blobs, m.Blobs...)
-			return nil
-		})
-	}
-	if err := group.Wait(); err != nil || len(blobs) == 0 {
-		return err
-	}
-	return c.mark(ctx, blobs, required)
-}
-
-// claimed returns the blobs that have a recent claim among objects.
-func (c *collection) claimed(objects []Object) []string {
-	var refs []string
-	for _, o := range objects {
-		_, kind, name := split(o.Name)
-		digest, _, _ := strings.Cut(name, ".")
-		if ref := BlobRef(c.owner, digest); kind == kindClaim && c.recent(o) && isRef(ref, KindBlob) {
-			refs = append(refs, ref)
-		}
-	}
-	return refs
-}
-
-func (c *collection) garbage(want Kind) []Object {
-	var objects []Object
-	for _, o := range c.objects {
-		if _, kind, _ := split(o.Name); kind == want && !c.live[o.Name] && !c.recent(o) {
-			objects = append(objects, o)
-		}
-	}
-	return objects
-}
-
-// sweepBlobs deletes unused blobs. Their names can come back into use at any
-// moment; ClaimBlob is the other half of the exchange that makes this safe.
-func (c *collection) sweepBlobs(ctx context.Context) (err error) {
-	if len(c.garbage(KindBlob)) == 0 {
-		return nil
-	}
+// SweepBlobs deletes the blobs that choose returns, given all of owner's claims. A blob's name
+// can come back into use at any moment; ClaimBlob is the other half of the exchange that makes this safe.
+func (s *Store) SweepBlobs(ctx context.Context, owner string, choose func(ctx context.Context, claims []Object) ([]string, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepLimit)
 	defer cancel()
-	sweep := join(c.owner, kindSweep, newID())
+	sweep := join(owner, kindSweep, newID())
 	withdraw := func() error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), sweepLimit)
 		defer cancel()
-		return c.store.remove(ctx, []Object{{Name: sweep}})
+		return s.Delete(ctx, []string{sweep})
 	}
 	var claims []Object
-	if err = c.store.put(ctx, sweep, nil); err == nil {
-		claims, err = c.store.list(ctx, join(c.owner, kindClaim, ""))
+	var blobs []string
+	err := s.put(ctx, sweep, nil)
+	if err == nil {
+		claims, err = s.list(ctx, join(owner, kindClaim, ""))
 	}
 	if err == nil {
-		err = c.mark(ctx, c.claimed(claims), false)
+		blobs, err = choose(ctx, claims)
 	}
 	if err != nil {
 		return errors.Join(err, withdraw())
 	}
-	if err := c.delete(ctx, c.garbage(KindBlob)); err != nil {
+	if err := s.Delete(ctx, blobs); err != nil {
 		return err // The deletion may yet land, so the sweep stands until it expires.
 	}
 	return withdraw()
 }
 
-func (c *collection) delete(ctx context.Context, objects []Object) error {
-	for batch := range slices.Chunk(objects, deleteBatch) {
-		if err := c.store.remove(ctx, batch); err != nil {
-			return err
-		}
-		for _, o := range batch {
-			c.result.KeptObjects--
-			c.result.KeptBytes -= o.Size
-			c.result.FreedObjects++
-			c.result.FreedBytes += o.Size
-		}
-	}
-	return nil
+// PutLedger stores a part of owner's ledger, and returns the new name that it gave it.
+func (s *Store) PutLedger(ctx context.Context, owner string, data []byte) (string, error) {
+	name := join(owner, KindLedger, newID())
+	return name, s.put(ctx, name, data)
 }
 
-func (s *Store) remove(ctx context.Context, batch []Object) error {
-	names := make([]string, len(batch))
-	for i, o := range batch {
-		names[i] = o.Name
-	}
-	if err := s.bucket.Delete(ctx, names); err != nil {
-		return fmt.Errorf("delete %s and %d more: %w", names[0], len(names)-1, err)
-	}
-	return nil
+// ReadLedger returns what PutLedger stored. Its error is a DamageError if that is missing.
+func (s *Store) ReadLedger(ctx context.Context, name string) ([]byte, error) {
+	return s.readRange(ctx, name, Range{0, maxManifestSize})
 }

@@ -1,14 +1,18 @@
 package snapshot_test
 
 import (
+	"bytes"
+	"errors"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/buckettest"
 	st "sandbar/internal/snapshot/snapshottest"
 )
 
@@ -21,101 +25,55 @@ func cutOff() time.Time {
 	return time.Now()
 }
 
-func collect(t *testing.T, b *st.Bucket, owner string, olderThan time.Time, roots ...string) snapshot.Collected {
+func collect(t *testing.T, b *st.Bucket, owner string, olderThan time.Time, roots ...string) {
 	t.Helper()
-	result, err := b.Store.Collect(t.Context(), owner, roots, olderThan)
-	st.Must(t, err)
-	return result
+	st.Must(t, buckettest.Collect(t.Context(), b.Store, owner, roots, olderThan))
 }
 
-func bytesOf(b *st.Bucket, owner string) (total int64) {
-	for object, size := range b.Objects() {
-		if strings.HasPrefix(object, owner+"/") {
-			total += size
-		}
-	}
-	return total
-}
-
-func TestCollectKeepsWhatRootsNeedAndThenEmptiesTheBucket(t *testing.T) {
-	t.Parallel()
-	b, g := st.NewBucket(t), st.NewGuest(1)
-	template := save(t, b, g.Request(t, snapshot.Builtin, ""))
-	kernel, layer := putBlob(t, b, snapshot.Builtin, []byte("kernel")), putBlob(t, b, org, []byte("layer"))
-	g.Disk[0]++
-	req := g.Request(t, org, template.Ref)
-	req.Blobs = []string{kernel, layer}
-	root := save(t, b, req).Ref
-	save(t, b, st.NewGuest(2).Request(t, org, ""))
-	putBlob(t, b, org, []byte("unused"))
-	neighbour := putBlob(t, b, org+"0", []byte("neighbour"))
-
-	if got := collect(t, b, org, time.Now().Add(-time.Hour)); got.FreedObjects != 0 {
-		t.Errorf("freed %d new objects", got.FreedObjects)
-	}
-	before := bytesOf(b, org)
-	got := collect(t, b, org, everything(), root)
-	after := bytesOf(b, org)
-	// Kept: the root and the layer, a pack each. Freed: the same, a pack of memory and two claims.
-	if want := (snapshot.Collected{KeptBytes: after, FreedBytes: before - after, KeptObjects: 4, FreedObjects: 7}); got != want {
-		t.Errorf("Collect = %+v, want %+v", got, want)
-	}
-	collect(t, b, snapshot.Builtin, everything(), root)
-	checkStored(t, b, root, g)
-	checkBlob(t, b, kernel, []byte("kernel"))
-	checkBlob(t, b, layer, []byte("layer"))
-	checkBlob(t, b, neighbour, []byte("neighbour"))
-
-	for _, owner := range []string{org, org + "0", snapshot.Builtin} {
-		collect(t, b, owner, everything())
-	}
-	if left := b.Objects(); len(left) > 0 {
-		t.Errorf("left %v", left)
-	}
-}
-
-func TestCollectDeletesNothingIfARootIsUnreadable(t *testing.T) {
+func TestWrittenSinceFindsAllThatASaveWritesAndNothingOlder(t *testing.T) {
 	t.Parallel()
 	b := st.NewBucket(t)
-	sound := save(t, b, st.NewGuest(1).Request(t, org, "")).Ref
-	cut := save(t, b, st.NewGuest(2).Request(t, org, "")).Ref
-	b.Write(cut, b.Read(cut)[:100])
-	b.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if strings.HasSuffix(r.URL.Path, sound) {
-			w.WriteHeader(http.StatusServiceUnavailable)
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-	before := b.Objects()
-	for _, root := range []string{sound, cut, org + "/manifests/" + strings.Repeat("0", 32), "nonsense"} {
-		_, err := b.Store.Collect(t.Context(), org, []string{root}, everything())
-		if err == nil || !strings.Contains(err.Error(), root) || !maps.Equal(b.Objects(), before) {
-			t.Errorf("root %s: %v, leaving %v", root, err, b.Objects())
-		}
+	save(t, b, st.NewGuest(1).Request(t, org, ""))
+	since, want := cutOff(), b.Objects()
+	req := st.NewGuest(2).Request(t, org, "")
+	req.Touched = snapshot.StartList{"memory": {1}}
+	_, _, err := b.Store.DropMemory(t.Context(), save(t, b, req).Ref, 1)
+	st.Must(t, err)
+	for _, stretch := range snapshot.WrittenSince(org, since) {
+		st.Must(t, b.Store.Walk(t.Context(), stretch.Prefix, stretch.After, func(o snapshot.Object) bool {
+			if _, known := want[o.Name]; known {
+				t.Errorf("%s is older, or was listed twice", o.Name)
+			}
+			want[o.Name] = o.Size
+			return true
+		}))
+	}
+	if all := b.Objects(); !maps.Equal(all, want) {
+		t.Errorf("the bucket has %v; found only %v", all, want)
 	}
 }
 
-func TestCollectSparesAnUnrecordedSnapshotAndItsParentsPacks(t *testing.T) {
+func TestNeedsReadsAHeaderOfAnyLengthAndRefusesADamagedOne(t *testing.T) {
 	t.Parallel()
-	b, g := st.NewBucket(t), st.NewGuest(1)
-	parent := save(t, b, g.Request(t, org, "")).Ref
-	olderThan := cutOff()
-	b.Write(org+"/manifests/"+strings.Repeat("0", 32), []byte("an upload that broke off"))
-	b.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if st.Is(r, http.MethodPut, "manifests") { // between the packs and their manifest
-			if _, err := b.Store.Collect(r.Context(), org, []string{parent}, olderThan); err != nil {
-				t.Error(err)
-			}
+	bucket := new(buckettest.Memory)
+	store, ref := snapshot.On(bucket), snapshot.NameAt(org, snapshot.KindManifest, time.Now(), 0)
+	for _, count := range []int{1, 1000} {
+		var packs []string
+		for i := range count {
+			packs = append(packs, snapshot.NameAt(org, snapshot.KindPack, time.Now(), uint64(i)))
 		}
-		next.ServeHTTP(w, r)
-	})
-	g.Disk[0]++
-	child := save(t, b, g.Request(t, org, parent)).Ref
-	if got := collect(t, b, org, olderThan); got.FreedObjects != 1 {
-		t.Errorf("freed %d objects, want only the parent's manifest", got.FreedObjects)
+		blobs := []string{snapshot.BlobRef(snapshot.Builtin, strings.Repeat("a", 64))}
+		st.Must(t, buckettest.PutManifest(t.Context(), bucket, ref, packs, blobs))
+		if got, err := store.Needs(t.Context(), ref); err != nil || !slices.Equal(got, append(packs, blobs...)) {
+			t.Errorf("of %d packs and a blob, Needs found %d: %v", count, len(got), err)
+		}
 	}
-	checkStored(t, b, child, g)
+	data, err := store.ReadLedger(t.Context(), ref)
+	st.Must(t, err)
+	st.Must(t, bucket.Put(t.Context(), ref, bytes.Replace(data, []byte("packs/c"), []byte("packs/d"), 1)))
+	if _, err := store.Needs(t.Context(), ref); !errors.Is(err, snapshot.ErrCorrupt) {
+		t.Errorf("with one pack's name changed: %v", err)
+	}
 }
 
 // An old, unused blob is put again just before each of a collection's requests

@@ -9,17 +9,21 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// diskPackPrefix begins the id of a pack that holds only blocks of a disk. A pack
-// is kept whole while any block of it is named, so a disk can outlast its memory
-// only if the two are in different packs.
-const diskPackPrefix = "d15cd15c"
+// earlierDiskPacks begins the id of a disk pack that an earlier release wrote.
+const earlierDiskPacks = "d15cd15c"
+
+// isDiskPack says that a pack holds only blocks of a disk. A pack is kept whole while any
+// block of it is named, so a disk can outlast its memory only if the two are in different packs.
+func isDiskPack(id string) bool {
+	return strings.HasPrefix(id, diskSeries) || strings.HasPrefix(id, earlierDiskPacks)
+}
 
 // packsWithMemory returns the indexes of m's packs that may hold a sandbox's
 // memory or VM state. Built-in packs hold nothing of any sandbox's.
 func packsWithMemory(m *Manifest) map[uint32]bool {
 	mixed := map[uint32]bool{}
 	for i, pack := range m.Packs {
-		if owner, _, id := split(pack); owner != Builtin && !strings.HasPrefix(id, diskPackPrefix) {
+		if owner, _, id := split(pack); owner != Builtin && !isDiskPack(id) {
 			mixed[uint32(i)] = true
 		}
 	}
@@ -67,7 +71,7 @@ func (s *Store) DropMemory(ctx context.Context, ref string, maxCopied int64) (sa
 	}
 	owner, _, _ := split(ref)
 	source := new(Manifest).withDiskOf(whole)
-	m := &Manifest{Ref: join(owner, KindManifest, newID()), Blobs: whole.Blobs, Files: source.Files}
+	m := &Manifest{Ref: join(owner, KindManifest, newSeriesID(plainSeries)), Blobs: whole.Blobs, Files: source.Files}
 	p := s.newPacker(m.Ref, source)
 	if done, err = p.copyToDiskPacks(ctx, source, maxCopied); err != nil {
 		return Saved{}, false, fmt.Errorf("copy the disk of %s: %w", ref, err)

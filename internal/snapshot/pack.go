@@ -229,11 +229,11 @@ func (p *packer) appendFrames(fresh []block, frames []byte) (name string, full [
 }
 
 func (p *packer) closePack() (name string, data []byte) {
-	id := newID()
+	series := plainSeries
 	if p.forDisk {
-		id = diskPackPrefix + id[len(diskPackPrefix):]
+		series = diskSeries
 	}
-	name, data = join(p.owner, kindPack, id), p.open
+	name, data = join(p.owner, kindPack, newSeriesID(series)), p.open
 	p.packs, p.open = append(p.packs, name), nil
 	p.uploaded += int64(len(data))
 	return name, data

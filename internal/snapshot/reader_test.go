@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/buckettest"
 	st "sandbar/internal/snapshot/snapshottest"
 )
 
@@ -184,7 +185,7 @@ func TestABlobThatWasCollectedAndStoredAgain(t *testing.T) {
 	t.Parallel()
 	s := storeForReading(t, st.Random(1, 32*snapshot.BlockSize))
 	s.expect(t, 0, 1)
-	_, err := s.Store.Collect(t.Context(), "org_1", nil, time.Now().Add(time.Hour))
+	err := buckettest.Collect(t.Context(), s.Store, "org_1", nil, time.Now().Add(time.Hour))
 	st.Must(t, err)
 	_, err = s.Store.PutBlob(t.Context(), "org_1", st.File(t, s.content))
 	st.Must(t, err)

@@ -81,18 +81,25 @@ func (b s3Bucket) PutNew(ctx context.Context, name string, data []byte) error {
 	return err
 }
 
-func (b s3Bucket) List(ctx context.Context, prefix string) (objects []Object, _ error) {
-	pages := s3.NewListObjectsV2Paginator(b.s3, &s3.ListObjectsV2Input{Bucket: b.name, Prefix: key(prefix)})
-	for pages.HasMorePages() {
+func (b s3Bucket) Walk(ctx context.Context, prefix, after string, visit func(Object) bool) error {
+	input := &s3.ListObjectsV2Input{Bucket: b.name, Prefix: key(prefix)}
+	if after != "" {
+		input.StartAfter = key(after)
+	}
+	for pages := s3.NewListObjectsV2Paginator(b.s3, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, o := range page.Contents {
-			objects = append(objects, Object{strings.TrimPrefix(aws.ToString(o.Key), Prefix), aws.ToInt64(o.Size), aws.ToTime(o.LastModified)})
+			// Some emulators ignore StartAfter.
+			name := strings.TrimPrefix(aws.ToString(o.Key), Prefix)
+			if name > after && !visit(Object{name, aws.ToInt64(o.Size), aws.ToTime(o.LastModified)}) {
+				return nil
+			}
 		}
 	}
-	return objects, nil
+	return nil
 }
 
 func (b s3Bucket) Delete(ctx context.Context, names []string) error {

@@ -15,7 +15,7 @@ import (
 type SaveRequest struct {
 	Owner string
 	// Parent is optional: a manifest of Owner or Builtin whose blocks need no
-	// upload. The caller keeps it among the roots of Collect until Save returns.
+	// upload. A record must pin it, and DiskParent, when Save begins.
 	Parent string
 	// ParentManifest is optional, and saves downloading it.
 	ParentManifest *Manifest
@@ -50,7 +50,7 @@ type Saved struct {
 }
 
 // Save uploads the blocks that the parent lacks, and then a new manifest. What
-// a failed call leaves behind is garbage for Collect.
+// a failed call leaves behind is garbage for collection.
 func (s *Store) Save(ctx context.Context, req SaveRequest) (Saved, error) {
 	if err := req.validate(); err != nil {
 		return Saved{}, fmt.Errorf("save snapshot: %w", err)
@@ -59,7 +59,7 @@ func (s *Store) Save(ctx context.Context, req SaveRequest) (Saved, error) {
 	if err != nil {
 		return Saved{}, fmt.Errorf("save snapshot: %w", err)
 	}
-	m := &Manifest{Ref: join(req.Owner, KindManifest, newID()), VMM: req.VMM, Blobs: req.Blobs}
+	m := &Manifest{Ref: join(req.Owner, KindManifest, newSeriesID(plainSeries)), VMM: req.VMM, Blobs: req.Blobs}
 	var listing sync.WaitGroup
 	defer listing.Wait()
 	if len(req.Touched) > 0 {

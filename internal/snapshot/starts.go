@@ -60,7 +60,7 @@ func (s *Store) StartList(ctx context.Context, ref string) (StartList, error) {
 	return list, nil
 }
 
-// PutStartList replaces the list of a snapshot. Collect removes it with the snapshot.
+// PutStartList replaces the list of a snapshot. Collection removes it with the snapshot.
 func (s *Store) PutStartList(ctx context.Context, ref string, list StartList) error {
 	data, err := json.Marshal(list)
 	if err != nil {

@@ -116,7 +116,7 @@ func write(ctx context.Context, put func(context.Context, string, []byte) error,
 }
 
 func (s *Store) list(ctx context.Context, prefix string) ([]Object, error) {
-	objects, err := s.bucket.List(ctx, prefix)
+	objects, err := List(ctx, s.bucket, prefix)
 	if err != nil {
 		return nil, fmt.Errorf("list %s: %w", prefix, err)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"time"
 )
 
@@ -55,8 +54,4 @@ func (s *Store) GetUpload(ctx context.Context, owner, name, path string) error {
 	}
 	_, err = io.Copy(file, body)
 	return errors.Join(err, file.Close())
-}
-
-func (c *collection) spentUploads() []Object {
-	return slices.DeleteFunc(c.garbage(kindUpload), func(o Object) bool { return time.Since(o.Modified) < uploadKept })
 }

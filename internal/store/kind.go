@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -18,7 +19,8 @@ type Kind[T any] struct {
 	// Expires is when the record reads as absent; zero is never.
 	Expires func(*T) time.Time
 	// Pins gives the organization and the S3 objects that the record keeps from
-	// collection. Dropping one leaves a Dropped record.
+	// collection. A change to them leaves a Dropped record. The collector
+	// must know how to find and read each kind that has them.
 	Pins func(*T) (org string, refs []string)
 	// Links are keys of items that exist exactly as long as the record lists
 	// them, so that it can be found by another order; see Store.Links.
@@ -115,18 +117,22 @@ func (k *Kind[T]) replace(ctx context.Context, tx *Tx, key Key, before, after *T
 	for _, link := range without(newLinks, oldLinks) {
 		tx.link(link)
 	}
-	if k.Pins != nil && before != nil {
-		org, dropped := k.Pins(before)
-		if after != nil {
-			_, kept := k.Pins(after)
-			dropped = without(dropped, kept)
-		}
-		tx.drop(org, dropped)
+	if k.Pins != nil {
+		org, pinned := k.pins(before)
+		newOrg, pins := k.pins(after)
+		tx.notePins(cmp.Or(org, newOrg), key, pinned, pins)
 	}
 	if k.Derive == nil {
 		return nil
 	}
 	return k.Derive(ctx, tx, before, after)
+}
+
+func (k *Kind[T]) pins(record *T) (org string, refs []string) {
+	if record == nil {
+		return "", nil
+	}
+	return k.Pins(record)
 }
 
 func (tx *Tx) link(key Key) {

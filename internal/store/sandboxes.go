@@ -177,7 +177,14 @@ var Snapshots = &Kind[sandbox.Snapshot]{
 		if s.Kind == sandbox.SnapshotFork {
 			return nil
 		}
-		return []Key{{SnapshotsFrom(s.Sandbox).Partition, s.ID}}
+		return append(nameLinks(s), Key{SnapshotsFrom(s.Sandbox).Partition, s.ID})
+	},
+	// An earlier release may have put a rollback to the snapshot in its sandbox's line, and left no note of that pin.
+	Derive: func(_ context.Context, tx *Tx, before, after *sandbox.Snapshot) error {
+		if after == nil && before != nil && before.Saved != nil {
+			tx.noteChange(before.Org, SandboxKey(before.Sandbox))
+		}
+		return nil
 	},
 }
 

@@ -193,7 +193,13 @@ func TestSandboxBringsItsOperationsLinksAndDrops(t *testing.T) {
 	if ids, err := table.Links(ctx, SandboxesOf(s.Org)); err != nil || len(ids) != 0 {
 		t.Errorf("links after the delete = %v, %v", ids, err)
 	}
-	if drops, err := Drops.List(ctx, table, DropsOf(s.Org)); err != nil || len(drops) != 1 || !slices.Equal(drops[0].Refs, []string{s.Saved.Manifest}) {
-		t.Errorf("drops = %v, %v", drops, err)
+	drops, err := Drops.List(ctx, table, DropsOf(s.Org))
+	if err != nil || len(drops) != 2 {
+		t.Fatalf("drops = %v, %v; want one for the new pin, and one for its end", drops, err)
+	}
+	for i, refs := range [][]string{nil, {s.Saved.Manifest}} {
+		if !slices.Equal(drops[i].Refs, refs) || !slices.Equal(drops[i].Records, []Key{SandboxKey(s.ID)}) {
+			t.Errorf("drop %d = %+v", i, drops[i])
+		}
 	}
 }

@@ -45,6 +45,13 @@ var Releases = &Kind[sandbox.Release]{
 	Name: "release",
 	Key:  func(r *sandbox.Release) Key { return ReleaseKey(r.Image.Owner, r.Template, r.Image.Digest) },
 	Pins: func(r *sandbox.Release) (string, []string) { return r.Image.Owner, r.Image.Blobs() },
+	// One with no layer of its own still keeps its boot snapshots from collection.
+	Derive: func(_ context.Context, tx *Tx, before, after *sandbox.Release) error {
+		if either := cmp.Or(before, after); either != nil && (before == nil || after == nil) {
+			tx.noteChange(either.Image.Owner, ReleaseKey(either.Image.Owner, either.Template, either.Image.Digest))
+		}
+		return nil
+	},
 }
 
 // BootSnapshotsOf selects the boot snapshots that an organization owns, by image digest.

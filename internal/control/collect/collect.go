@@ -1,200 +1,162 @@
-// Package collect removes from S3 what no record needs any more.
+// Package collect removes from S3 what no record needs any more. A pass over one owner's
+// objects is made in steps, each of which fits in one call of a Lambda.
+// docs/internals/collection.md has the argument for its safety.
 package collect
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
 	"log/slog"
-	"slices"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"sandbar/internal/control/orgs"
-	"sandbar/internal/sandbox"
 	"sandbar/internal/settings"
 	"sandbar/internal/snapshot"
 	"sandbar/internal/store"
-	"sandbar/internal/syncutil"
 )
 
 // Objects holds what is collected; see snapshot.Store.
 type Objects interface {
-	Collect(ctx context.Context, owner string, roots []string, olderThan time.Time) (snapshot.Collected, error)
+	Walk(ctx context.Context, prefix, after string, visit func(snapshot.Object) (more bool)) error
+	Stat(ctx context.Context, name string) (snapshot.Object, error)
+	Needs(ctx context.Context, ref string) ([]string, error)
+	Delete(ctx context.Context, names []string) error
+	SweepBlobs(ctx context.Context, owner string, choose func(context.Context, []snapshot.Object) ([]string, error)) error
+	PutLedger(ctx context.Context, owner string, data []byte) (string, error)
+	ReadLedger(ctx context.Context, name string) ([]byte, error)
 }
+
+// Limits size a step's work. All but Batch count the names in a ledger.
+type Limits struct {
+	// Small is the most for which no ledger is kept, so that every pass is full.
+	Small int
+	// Page is the most in one object of a ledger.
+	Page int
+	// Memory is the most that a step holds of pages, and again of changes to them.
+	Memory int
+	// Batch is how many records or manifests are read between two looks at the clock.
+	Batch int
+}
+
+// DefaultLimits suit the reconciler's Lambda.
+var DefaultLimits = Limits{Small: 4096, Page: 4096, Memory: 1 << 17, Batch: 256}
+
+const (
+	// largeAtOnce steps with a ledger fit in the reconciler's memory.
+	largeAtOnce = 4
+	// A step has its owner to itself for a lease: a grace, but within these bounds.
+	minLease, maxLease = 30 * time.Second, 5 * time.Minute
+)
 
 // Collector is safe for concurrent use.
 type Collector struct {
+	// Limits may be changed before the first call.
+	Limits Limits
+
 	settings *settings.Service
 	store    *store.Store
 	objects  Objects
 	orgs     *orgs.Service
 	fleet    *store.Fleet
+
+	large            *semaphore.Weighted
+	builtinScheduled atomic.Bool
 }
 
 // New returns a Collector.
 func New(set *settings.Service, table *store.Store, objects Objects, organizations *orgs.Service, fleet *store.Fleet) *Collector {
-	return &Collector{settings: set, store: table, objects: objects, orgs: organizations, fleet: fleet}
+	return &Collector{
+		Limits:   DefaultLimits,
+		settings: set, store: table, objects: objects, orgs: organizations, fleet: fleet, large: semaphore.NewWeighted(largeAtOnce),
+	}
 }
 
-// Review collects for the organization that is due at key. It moves the next collection on
-// before it starts, so that overlapping passes do not repeat it and one that fails cannot hold up the rest.
+// Collected is the result of a pass.
+type Collected struct {
+	// KeptBytes leaves out the snapshots that no record pins, which are kept only for the grace.
+	KeptBytes, FreedBytes int64
+}
+
+// Review makes one step for the owner at key, if that is due. A step that fails
+// is made again when its lease has run out, so it cannot hold up other owners.
 func (c *Collector) Review(ctx context.Context, key store.Key) error {
-	var org string
-	err := c.store.Update(ctx, func(tx *store.Tx) error {
-		org = ""
-		due, err := store.Collections.Find(ctx, tx, key)
-		if err == nil && due != nil && !due.DueAt.After(tx.Now) {
-			org, due.DueAt = due.Org, tx.Now.Add(c.settings.CollectGrace)
-			store.Collections.Put(tx, due)
+	large := false
+	defer func() {
+		if large {
+			c.large.Release(1)
 		}
-		return err
+	}()
+	_, err := c.step(ctx, key, func(record *store.Collection, now time.Time) *store.Collection {
+		if record == nil || record.DueAt.After(now) {
+			return nil
+		}
+		if record.Ledger != "" && !large {
+			if large = c.large.TryAcquire(1); !large {
+				return nil // it is still due at the reconciler's next pass
+			}
+		}
+		return record
 	})
-	if err != nil || org == "" {
-		return err
-	}
-	collected, err := c.Collect(ctx, org)
-	if collected.FreedObjects > 0 {
-		slog.InfoContext(ctx, "collected", "org", org, "freed_bytes", collected.FreedBytes, "kept_bytes", collected.KeptBytes)
-	}
 	return err
 }
 
-// Collect removes the S3 objects of an organization that nothing pins, and that
-// were neither written nor pinned within CollectGrace.
-func (c *Collector) Collect(ctx context.Context, org string) (snapshot.Collected, error) {
-	cutoff := time.Now().Add(-c.settings.CollectGrace)
-	roots, err := c.pinsOf(ctx, org, cutoff)
-	if err != nil {
-		return snapshot.Collected{}, err
-	}
-	// Last: a pin that moved to a record already read was dropped by another.
-	drops, err := store.Drops.List(ctx, c.store, store.DropsOf(org))
-	if err != nil {
-		return snapshot.Collected{}, err
-	}
-	var spent []store.Key
-	for _, drop := range drops {
-		if drop.At.After(cutoff) {
-			roots = append(roots, drop.Refs...)
-		} else {
-			spent = append(spent, store.Drops.Key(drop))
-		}
-	}
-	// A sandbox that never got an image pins empty refs.
-	roots = slices.DeleteFunc(roots, func(ref string) bool { return ref == "" })
-	slices.Sort(roots)
-	collected, err := c.objects.Collect(ctx, org, slices.Compact(roots), cutoff)
-	if err == nil {
-		err = c.orgs.NoteStored(ctx, org, collected.KeptBytes)
-	}
-	if err != nil {
-		return collected, err
-	}
-	return collected, syncutil.ForEach(slices.Collect(slices.Chunk(spent, dropsAtOnce)), func(keys []store.Key) error {
-		return c.store.Update(ctx, func(tx *store.Tx) error {
-			for _, key := range keys {
-				store.Drops.Discard(tx, key)
+// Collect makes a whole pass for an owner now, after finishing any that is under way.
+func (c *Collector) Collect(ctx context.Context, owner string) (Collected, error) {
+	for called := time.Now(); ; {
+		made, err := c.step(ctx, store.CollectionKey(owner), func(record *store.Collection, _ time.Time) *store.Collection {
+			if record == nil {
+				return &store.Collection{Org: owner}
 			}
-			return nil
+			return record
 		})
-	})
-}
-
-// dropsAtOnce is how many spent drops one transaction removes. There is one for each wake's suspend.
-const dropsAtOnce = 50
-
-// pinsOf reads every record that pins an organization's objects.
-func (c *Collector) pinsOf(ctx context.Context, org string, cutoff time.Time) ([]string, error) {
-	var pins []string
-	variants := map[string]bool{}
-	note := func(refs []string, image sandbox.Image, shape sandbox.Shape) {
-		pins, variants[sandbox.Variant(image.Digest, shape)] = append(pins, refs...), true
-	}
-	// Collection reads every sandbox anyway, so it is also when their disk is counted again.
-	if err := c.orgs.RecountDisk(ctx, org, func(each *sandbox.Sandbox) { note(each.Pins(), each.Image, each.Shape) }); err != nil {
-		return nil, err
-	}
-	snapshots, err := store.Snapshots.List(ctx, c.store, store.SnapshotsOf(org))
-	if err != nil {
-		return nil, err
-	}
-	for _, each := range snapshots {
-		pins = append(pins, each.Pins()...)
-	}
-	templates, err := store.Templates.List(ctx, c.store, store.TemplatesOf(org))
-	if err != nil {
-		return nil, err
-	}
-	for _, template := range templates {
-		releases, err := store.Releases.List(ctx, c.store, store.ReleasesOf(org, template.Name))
 		if err != nil {
-			return nil, err
+			return Collected{}, err
 		}
-		for _, each := range releases {
-			note(each.Image.Blobs(), each.Image, each.Shape.Or(c.settings.DefaultShape()))
-		}
-	}
-	pools, err := store.WarmPools.List(ctx, c.store, store.AllWarmPools)
-	if err != nil {
-		return nil, err
-	}
-	for _, each := range pools {
-		if each.Image.Owner == org {
-			note(each.Image.Blobs(), each.Image, each.Shape)
+		if made.Ended && !made.Began.Before(called.Round(0)) {
+			return made.Result, nil
 		}
 	}
-	building, err := c.buildPins(ctx, org)
-	if err != nil {
-		return nil, err
-	}
-	booted, err := c.pruneBootSnapshots(ctx, org, variants, cutoff)
-	return slices.Concat(pins, building, booted), err
 }
 
-// pruneBootSnapshots removes an organization's boot snapshots that are outdated or
-// of variants not in use, and returns the pins of the rest. A removed one is spared as a drop.
-func (c *Collector) pruneBootSnapshots(ctx context.Context, org string, inUse map[string]bool, cutoff time.Time) (pins []string, _ error) {
-	booted, err := store.BootSnapshots.List(ctx, c.store, store.BootSnapshotsOf(org))
-	if err != nil || len(booted) == 0 {
-		return nil, err
-	}
-	hosts, err := c.fleet.Hosts(ctx, c.settings.HostLease)
-	if err != nil {
-		return nil, err
-	}
-	setups, renewed := map[string]bool{}, map[string]bool{}
-	for _, host := range hosts {
-		setups[host.Setup] = setups[host.Setup] || !host.Lost
-	}
-	for _, each := range booted {
-		renewed[each.Variant()] = renewed[each.Variant()] || setups[each.Setup]
-	}
-	for _, each := range booted {
-		// One that no host uses stays until it has a successor, as hosts fall back on it.
-		outdated := !setups[each.Setup] && renewed[each.Variant()]
-		if inUse[each.Variant()] && !outdated || each.Saved.At.After(cutoff) {
-			pins = append(pins, each.Saved.Manifest)
-		} else if err := store.BootSnapshots.Remove(ctx, c.store, store.BootSnapshots.Key(each)); err != nil {
-			return nil, err
+// step takes the lease on the record that choose returns, if it returns one, and does the work.
+func (c *Collector) step(ctx context.Context, key store.Key, choose func(*store.Collection, time.Time) *store.Collection) (*pass, error) {
+	var record *store.Collection
+	id, lease := rand.Text(), min(max(c.settings.CollectGrace, minLease), maxLease)
+	err := c.store.Update(ctx, func(tx *store.Tx) (err error) {
+		if record, err = store.Collections.Find(ctx, tx, key); err != nil || record != nil && record.Step == id {
+			return err
 		}
-	}
-	return pins, nil
-}
-
-// buildPins are the objects that an organization's builds and their cache need.
-func (c *Collector) buildPins(ctx context.Context, org string) (pins []string, _ error) {
-	ids, err := c.store.Links(ctx, store.BuildsOf(org))
-	if err != nil {
+		if record = choose(record, tx.Now); record == nil {
+			return nil
+		}
+		if !record.DueAt.Equal(record.Scheduled) {
+			record.Ledger = "" // an earlier release has deleted objects and Dropped records that the ledger knows nothing of
+		}
+		record.Step, record.DueAt, record.Scheduled = id, tx.Now.Add(lease), tx.Now.Add(lease)
+		store.Collections.Put(tx, record)
+		return nil
+	})
+	if err != nil || record == nil {
 		return nil, err
 	}
-	builds, err := store.Builds.FindAll(ctx, c.store, ids, store.BuildKey)
-	if err != nil {
-		return nil, err
+	// The rest of the time is for the work in hand, and for recording it.
+	budget := lease * 2 / 5
+	if deadline, ok := ctx.Deadline(); ok {
+		budget = min(budget, time.Until(deadline)/2)
 	}
-	for _, build := range builds {
-		pins = append(pins, build.Pins()...)
+	s := &step{Collector: c, owner: record.Org, record: record}
+	if err := s.run(ctx, time.Now().Add(budget)); err != nil {
+		return nil, fmt.Errorf("collect %s: %w", s.owner, err)
 	}
-	cached, err := store.BuildCache.List(ctx, c.store, store.BuildCacheOf(org))
-	for _, work := range cached {
-		pins = append(pins, work.Ref)
+	if s.Ended && s.Result.FreedBytes > 0 {
+		slog.InfoContext(ctx, "collected", "org", s.owner, "full", s.Full, "freed_bytes", s.Result.FreedBytes, "kept_bytes", s.Result.KeptBytes)
 	}
-	return pins, err
+	if s.Ended && s.Blocked != "" {
+		return nil, fmt.Errorf("collect %s: nothing deleted: %s", s.owner, s.Blocked)
+	}
+	return s.pass, nil
 }

@@ -28,7 +28,7 @@ func (s *Service) SetLimits(ctx context.Context, id string, limits sandbox.Limit
 	if _, limited := limits.Quotas[sandbox.QuotaDisk]; limited {
 		bounded, cancel := context.WithTimeout(ctx, recountTime)
 		defer cancel()
-		_ = s.RecountDisk(bounded, id, func(*sandbox.Sandbox) {}) // the limit is set all the same
+		s.recountDisk(bounded, id)
 	}
 	err = s.store.Update(ctx, func(tx *store.Tx) (err error) {
 		if org, err = store.Orgs.Get(ctx, tx, store.OrgKey(id), id); err == nil {
@@ -39,25 +39,15 @@ func (s *Service) SetLimits(ctx context.Context, id string, limits sandbox.Limit
 	return org, err
 }
 
-// RecountDisk shows visit each of an organization's sandboxes, and corrects its use of disk_mib
-// by them. It fails only if visit has not seen them all. A correction that fails is left to the next call.
-func (s *Service) RecountDisk(ctx context.Context, org string, visit func(*sandbox.Sandbox)) error {
-	readAll := false
+// recountDisk corrects an organization's use of disk_mib. If that fails, the limit is set all the same.
+func (s *Service) recountDisk(ctx context.Context, org string) {
 	err := s.store.RecountDisk(ctx, org, func() (mib int64, err error) {
-		err = s.store.VisitSandboxes(ctx, org, func(each *sandbox.Sandbox) {
-			visit(each)
-			mib += each.Holding()[sandbox.QuotaDisk]
-		})
-		readAll = err == nil
+		err = s.store.VisitSandboxes(ctx, org, func(each *sandbox.Sandbox) { mib += each.Holding()[sandbox.QuotaDisk] })
 		return mib, err
 	})
 	if err != nil {
-		slog.WarnContext(ctx, "cannot recount the disk in use; the next collection will", "org_id", org, "error", err)
+		slog.WarnContext(ctx, "cannot recount the disk in use; the next full collection will", "org_id", org, "error", err)
 	}
-	if readAll {
-		return nil
-	}
-	return err
 }
 
 // Limits reads an organization's limits.

@@ -3,63 +3,62 @@ package fake
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/buckettest"
 )
 
 // Bucket is S3, as hosts and the control plane use it. It holds whole snapshots, not blocks.
+// Each also has a real manifest and a pack, so that the real collector can work on it.
 type Bucket struct {
-	mu      sync.Mutex
-	objects map[string]object
-	written int
-}
+	*snapshot.Store
+	objects *buckettest.Memory
 
-type object struct {
-	Snapshot
-	writtenAt time.Time
+	mu    sync.Mutex
+	saved map[string]Snapshot
 }
 
 // NewBucket returns an empty one.
-func NewBucket() *Bucket { return &Bucket{objects: map[string]object{}} }
+func NewBucket() *Bucket {
+	objects := new(buckettest.Memory)
+	return &Bucket{Store: snapshot.On(objects), objects: objects, saved: map[string]Snapshot{}}
+}
 
 // Put implements Objects.
-func (b *Bucket) Put(_ context.Context, owner string, saved Snapshot) (string, error) {
+func (b *Bucket) Put(ctx context.Context, owner string, saved Snapshot) (string, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.written++
-	ref := fmt.Sprintf("%s/%s/%032x", owner, snapshot.KindManifest, b.written)
-	b.objects[ref] = object{saved, time.Now()}
-	return ref, nil
+	now, count := time.Now(), uint64(len(b.saved))
+	ref, pack := snapshot.NameAt(owner, snapshot.KindManifest, now, count), snapshot.NameAt(owner, snapshot.KindPack, now, count)
+	b.saved[ref] = saved
+	return ref, errors.Join(b.objects.Put(ctx, pack, []byte{0}), buckettest.PutManifest(ctx, b.objects, ref, []string{pack}, nil))
 }
 
 // Get implements Objects.
-func (b *Bucket) Get(_ context.Context, ref string) (Snapshot, error) {
+func (b *Bucket) Get(ctx context.Context, ref string) (Snapshot, error) {
+	for _, name := range []string{ref, strings.Replace(ref, string(snapshot.KindManifest), string(snapshot.KindPack), 1)} {
+		if _, err := b.Stat(ctx, name); err != nil {
+			return Snapshot{}, err
+		}
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if found, ok := b.objects[ref]; ok {
-		return found.Snapshot, nil
-	}
-	return Snapshot{}, &snapshot.DamageError{Object: ref, Err: snapshot.ErrMissing}
+	return b.saved[ref], nil
 }
 
 // Lose removes a snapshot that may still be needed.
-func (b *Bucket) Lose(ref string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.objects, ref)
-}
+func (b *Bucket) Lose(ref string) { _ = b.objects.Delete(context.Background(), []string{ref}) } // memory cannot fail
 
 // Refs lists an owner's snapshots, oldest first.
-func (b *Bucket) Refs(owner string) []string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(b.objects)), func(ref string) bool { return !strings.HasPrefix(ref, owner+"/") })
+func (b *Bucket) Refs(owner string) (refs []string) {
+	listed, _ := snapshot.List(context.Background(), b.objects, owner+"/"+string(snapshot.KindManifest)+"/")
+	for _, each := range listed {
+		refs = append(refs, each.Name)
+	}
+	return refs
 }
 
 // DropMemory is as in snapshot.Store.
@@ -71,29 +70,4 @@ func (b *Bucket) DropMemory(ctx context.Context, ref string, _ int64) (_ snapsho
 	owner, _, _ := strings.Cut(ref, "/")
 	disk, err := b.Put(ctx, owner, Snapshot{Disk: whole.Disk})
 	return snapshot.Saved{Ref: disk, Size: whole.Disk.Bytes}, true, err
-}
-
-// Collect is as in snapshot.Store.
-func (b *Bucket) Collect(_ context.Context, owner string, roots []string, olderThan time.Time) (collected snapshot.Collected, _ error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	kept := map[string]bool{}
-	for _, root := range roots {
-		kept[root] = true
-	}
-	for ref, each := range b.objects {
-		if strings.HasPrefix(ref, owner+"/") && !kept[ref] && each.writtenAt.Before(olderThan) {
-			delete(b.objects, ref)
-			collected.FreedObjects++
-		}
-	}
-	return collected, nil
-}
-
-// HasUpload is as in snapshot.Store. A Bucket takes no uploads.
-func (*Bucket) HasUpload(context.Context, string, string) (bool, error) { return false, nil }
-
-// UploadURL always fails.
-func (*Bucket) UploadURL(context.Context, string, string) (string, error) {
-	return "", errors.ErrUnsupported
 }

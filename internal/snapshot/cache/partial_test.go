@@ -13,6 +13,7 @@ import (
 
 	"sandbar/internal/blockserver/overlay"
 	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/buckettest"
 	"sandbar/internal/snapshot/cache"
 	st "sandbar/internal/snapshot/snapshottest"
 	"sandbar/internal/sparse"
@@ -108,7 +109,7 @@ func TestAStartsListIsFetchedAhead(t *testing.T) {
 	b.Intercept(nil)
 
 	for _, roots := range [][]string{{saved.Ref}, nil} {
-		_, err = b.Store.Collect(t.Context(), org, roots, time.Now().Add(time.Hour))
+		err = buckettest.Collect(t.Context(), b.Store, org, roots, time.Now().Add(time.Hour))
 		st.Must(t, err)
 		if list, err := b.Store.StartList(t.Context(), saved.Ref); err != nil || len(list) != 2*len(roots) {
 			t.Errorf("with the roots %v, the list is %v, %v", roots, list, err)

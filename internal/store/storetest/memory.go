@@ -21,7 +21,7 @@ const (
 // Memory is a store.Table in maps. It never blocks, so it works under testing/synctest.
 type Memory struct {
 	mu         sync.Mutex
-	partitions map[string]map[string]store.Item
+	partitions map[string]*Sorted[store.Item]
 	// due holds the keys of the items in each shard of the due index.
 	due      map[string]map[store.Key]bool
 	counters map[store.Key]store.Counters
@@ -29,17 +29,24 @@ type Memory struct {
 
 // NewMemory returns an empty table.
 func NewMemory() *Memory {
-	return &Memory{partitions: map[string]map[string]store.Item{}, due: map[string]map[store.Key]bool{}, counters: map[store.Key]store.Counters{}}
+	return &Memory{partitions: map[string]*Sorted[store.Item]{}, due: map[string]map[store.Key]bool{}, counters: map[store.Key]store.Counters{}}
 }
 
 // Create implements store.Table.
 func (*Memory) Create(context.Context) error { return nil }
 
+func (m *Memory) item(key store.Key) (store.Item, bool) {
+	if partition := m.partitions[key.Partition]; partition != nil {
+		return partition.Get(key.Sort)
+	}
+	return store.Item{}, false
+}
+
 // Get implements store.Table.
 func (m *Memory) Get(_ context.Context, key store.Key) (*store.Item, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if item, found := m.partitions[key.Partition][key.Sort]; found {
+	if item, found := m.item(key); found {
 		return &item, nil
 	}
 	return nil, nil
@@ -49,18 +56,22 @@ func (m *Memory) Get(_ context.Context, key store.Key) (*store.Item, error) {
 func (m *Memory) Query(_ context.Context, q store.Query) (page []*store.Item, more bool, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	direction := 1
+	partition := m.partitions[q.Partition]
+	if partition == nil {
+		return nil, false, nil
+	}
+	keys := slices.All(partition.KeysAfter(q.After))
 	if q.Descending {
-		direction = -1
+		keys = slices.Backward(partition.Keys())
 	}
-	for sort, item := range m.partitions[q.Partition] {
-		if q.After == "" || strings.Compare(sort, q.After) == direction {
-			page = append(page, &item)
+	for _, key := range keys {
+		if q.Descending && q.After != "" && key >= q.After {
+			continue
 		}
-	}
-	slices.SortFunc(page, func(a, b *store.Item) int { return direction * strings.Compare(a.Sort, b.Sort) })
-	if q.Limit > 0 && len(page) >= q.Limit {
-		return page[:q.Limit], true, nil
+		item, _ := partition.Get(key)
+		if page = append(page, &item); len(page) == q.Limit {
+			return page, true, nil
+		}
 	}
 	return page, false, nil
 }
@@ -70,8 +81,8 @@ func (m *Memory) Due(_ context.Context, shard, before string, limit int32) (due 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for key := range m.due[shard] {
-		if order := m.partitions[key.Partition][key.Sort].DueOrder; order < before {
-			due = append(due, &store.Item{Partition: key.Partition, Sort: key.Sort, DueShard: shard, DueOrder: order})
+		if item, _ := m.item(key); item.DueOrder < before {
+			due = append(due, &store.Item{Partition: key.Partition, Sort: key.Sort, DueShard: shard, DueOrder: item.DueOrder})
 		}
 	}
 	slices.SortFunc(due, func(a, b *store.Item) int { return strings.Compare(a.DueOrder, b.DueOrder) })
@@ -121,7 +132,7 @@ func (m *Memory) Commit(_ context.Context, change store.Commit) error {
 }
 
 func (m *Memory) fails(check store.Check) bool {
-	item, found := m.partitions[check.Key.Partition][check.Key.Sort]
+	item, found := m.item(check.Key)
 	return item.Revision != check.Revision || found && check.Revision == ""
 }
 
@@ -130,12 +141,16 @@ func (m *Memory) refuses(update *store.CounterUpdate) bool {
 }
 
 func (m *Memory) write(key store.Key, item *store.Item) {
-	delete(m.due[m.partitions[key.Partition][key.Sort].DueShard], key)
+	old, _ := m.item(key)
+	delete(m.due[old.DueShard], key)
+	if m.partitions[key.Partition] == nil {
+		m.partitions[key.Partition] = new(Sorted[store.Item])
+	}
 	if item == nil {
-		delete(m.partitions[key.Partition], key.Sort)
+		m.partitions[key.Partition].Delete(key.Sort)
 		return
 	}
-	ensure(m.partitions, key.Partition)[key.Sort] = *item
+	m.partitions[key.Partition].Set(key.Sort, *item)
 	if item.DueShard != "" {
 		ensure(m.due, item.DueShard)[key] = true
 	}
