@@ -13,14 +13,6 @@ import (
 // A snapshot whose label has the form NAME:TAG can be used like a template, by
 // that label. Of several with one label, the newest stands for all.
 
-// SnapshotName splits a snapshot's label. The name is "" unless it has that form.
-func SnapshotName(snapshot *sandbox.Snapshot) (name, tag string) {
-	if name, tag, _ = strings.Cut(snapshot.Label, ":"); tag == "" {
-		return "", ""
-	}
-	return name, tag
-}
-
 // NamedCheckpoint is Checkpoint under a name that no template has.
 func (s *Service) NamedCheckpoint(ctx context.Context, req Request, id, name, tag string, diskOnly bool) (Accepted, error) {
 	if catalog.CheckReference(name+":"+tag) != nil || strings.HasPrefix(name, sandbox.SnapshotPrefix) {
@@ -35,25 +27,32 @@ func (s *Service) NamedCheckpoint(ctx context.Context, req Request, id, name, ta
 	return s.Checkpoint(ctx, req, id, name+":"+tag, diskOnly)
 }
 
-// CurrentSnapshots lists ready snapshots, newest first, but for those whose name has passed to a newer one.
-func (s *Service) CurrentSnapshots(ctx context.Context, org string) ([]*sandbox.Snapshot, error) {
-	all, err := s.Snapshots(ctx, org, "", store.Window{})
+// CurrentSnapshots lists ready snapshots, newest first, but for those whose name has passed
+// to a newer one. Unless name is empty, it keeps to those that have it.
+func (s *Service) CurrentSnapshots(ctx context.Context, org, name string) (all []*sandbox.Snapshot, err error) {
+	if name == "" {
+		all, err = s.Snapshots(ctx, org, "", store.Window{})
+	} else {
+		all, err = s.SnapshotsNamed(ctx, org, name, "", 0)
+	}
 	taken := map[string]bool{}
 	return slices.DeleteFunc(all, func(each *sandbox.Snapshot) bool {
 		if each.State != sandbox.SnapshotReady || taken[each.Label] {
 			return true
 		}
-		name, _ := SnapshotName(each)
+		name, _ := store.SnapshotName(each)
 		taken[each.Label] = name != ""
 		return false
 	}), err
 }
 
-// SnapshotsNamed lists the ready snapshots with a name, newest first. An empty tag matches all.
-func (s *Service) SnapshotsNamed(ctx context.Context, org, name, tag string) ([]*sandbox.Snapshot, error) {
-	all, err := s.Snapshots(ctx, org, "", store.Window{})
-	return slices.DeleteFunc(all, func(each *sandbox.Snapshot) bool {
-		hasName, hasTag := SnapshotName(each)
-		return each.State != sandbox.SnapshotReady || name == "" || hasName != name || tag != "" && hasTag != tag
-	}), err
+// SnapshotsNamed lists up to limit of the ready snapshots with a name, newest first. An empty tag matches all, and limit 0 lists all.
+func (s *Service) SnapshotsNamed(ctx context.Context, org, name, tag string, limit int) ([]*sandbox.Snapshot, error) {
+	if name == "" {
+		return nil, nil
+	}
+	return s.Store.SnapshotsNamed(ctx, org, name, limit, func(each *sandbox.Snapshot) bool {
+		_, has := store.SnapshotName(each)
+		return each.State == sandbox.SnapshotReady && (tag == "" || has == tag)
+	})
 }

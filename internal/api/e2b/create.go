@@ -218,7 +218,7 @@ func (a *API) findSource(c *rest.Call, source name, spec *control.Spec) (err err
 	case sandbox.CodeFailedPrecondition:
 		return doesNotExist(source, err)
 	case sandbox.CodeNotFound:
-		named, listErr := a.control.SnapshotsNamed(c.Context(), c.Principal.Org, source.name, cmp.Or(source.tag, defaultTag))
+		named, listErr := a.control.SnapshotsNamed(c.Context(), c.Principal.Org, source.name, cmp.Or(source.tag, defaultTag), 1)
 		if len(named) == 0 {
 			return cmp.Or(listErr, doesNotExist(source, err))
 		}

@@ -8,6 +8,7 @@ import (
 	"sandbar/internal/api/rest"
 	"sandbar/internal/control"
 	"sandbar/internal/sandbox"
+	"sandbar/internal/store"
 )
 
 func (a *API) addSnapshots() {
@@ -26,7 +27,7 @@ type snapshotView struct {
 }
 
 func renderSnapshot(snapshot *sandbox.Snapshot) snapshotView {
-	if name, _ := control.SnapshotName(snapshot); name != "" {
+	if name, _ := store.SnapshotName(snapshot); name != "" {
 		return snapshotView{snapshot.Label, []string{snapshot.Label}}
 	}
 	return snapshotView{snapshot.ID + ":" + defaultTag, []string{}}
@@ -64,7 +65,11 @@ func (a *API) listSnapshots(c *rest.Call, _ *rest.None) ([]snapshotView, error) 
 	query := c.R.URL.Query()
 	source, _ := sandbox.LongID(query.Get("sandboxID"))
 	wanted := parseName(query.Get("name"))
-	found, err := a.control.CurrentSnapshots(c.Context(), c.Principal.Org)
+	named := wanted.name
+	if wanted.isSnapshotID() {
+		named = "" // a snapshot with no name goes by its id
+	}
+	found, err := a.control.CurrentSnapshots(c.Context(), c.Principal.Org, named)
 	found = slices.DeleteFunc(found, func(each *sandbox.Snapshot) bool {
 		has := parseName(renderSnapshot(each).SnapshotID)
 		return window.After != "" && each.ID >= window.After || query.Get("sandboxID") != "" && each.Sandbox != source ||
@@ -77,7 +82,7 @@ func (a *API) deleteSnapshot(c *rest.Call, target name) error {
 	if target.isSnapshotID() {
 		return a.control.DeleteSnapshot(c.Context(), request(c), "", target.name)
 	}
-	named, err := a.control.SnapshotsNamed(c.Context(), c.Principal.Org, target.name, target.tag)
+	named, err := a.control.SnapshotsNamed(c.Context(), c.Principal.Org, target.name, target.tag, 0)
 	if err == nil && len(named) == 0 {
 		return sandbox.Errorf(sandbox.CodeNotFound, "snapshot %.256q was not found", target.name)
 	}
