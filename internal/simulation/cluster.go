@@ -145,7 +145,8 @@ func (c *Cluster) NewLambda(name string) *control.Service {
 	lambda := c.newProcess(c.ctx, name)
 	service := control.NewWith(c.Settings.Service, control.Adapters{Store: lambda.store(), Queue: lambda.queues(), Objects: c.Bucket})
 	service.Metrics.Out = io.Discard
-	service.Collector.Limits = collect.Limits{Page: 64, Memory: 512, Batch: 16} // so that even this small organization has a ledger
+	// Even this small organization gets a ledger. No shard fills a batch, since ids fall into other shards in each run.
+	service.Collector.Limits = collect.Limits{Page: 64, Memory: 512, Batch: 4096}
 	return service
 }
 

@@ -46,10 +46,14 @@ type entry struct {
 	gone bool
 }
 
-func recordEntry(key store.Key) string { return recordPrefix + key.Partition + "\n" + key.Sort }
+// recordEntry puts the shard last, so that the records of a kind sort by their ids, and so by age.
+func recordEntry(key store.Key) string {
+	return recordPrefix + key.Kind() + "\n" + key.Sort + "\n" + key.Partition
+}
 
 func (e *entry) recordKey() store.Key {
-	partition, sort, _ := strings.Cut(strings.TrimPrefix(e.Key, recordPrefix), "\n")
+	_, rest, _ := strings.Cut(e.Key, "\n")
+	sort, partition, _ := strings.Cut(rest, "\n")
 	return store.Key{Partition: partition, Sort: sort}
 }
 
