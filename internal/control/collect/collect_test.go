@@ -8,8 +8,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"sandbar/internal/control/collect"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/snapshot"
+	"sandbar/internal/snapshot/buckettest"
 	"sandbar/internal/store"
 )
 
@@ -144,6 +146,30 @@ func TestALayerThatAnEarlierReleasePublishesLongAfterItsClaimHolds(t *testing.T)
 			store.Builds.Put(tx, build)
 		})
 		w.collectFor(2*day, 6*grace)
+	})
+}
+
+// The blob comes back into use while the collector is stalled, and others remove every trace of that.
+func TestAnOvertakenCollectorDeletesNoBlob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, layer := newWorld(t, 1).current(), blobRef(org, 1)
+		w.limits = collect.DefaultLimits
+		w.check(buckettest.PutManifest(w.ctx, w.bucket, layer, []string{w.putPack(org)}, nil))
+		time.Sleep(2 * grace)
+		readsOfNotes := 0
+		err := w.collector(func(_ context.Context, c *call, do func() error) error {
+			if c.subject == store.DropsOf(org).Partition+"#0" {
+				if readsOfNotes++; readsOfNotes == 2 { // it has read all records
+					w.putBlob(layer)
+					w.publish(templates[org], imageOf(org, layer))
+					w.collectFor(3*grace, grace)
+				}
+			}
+			return do()
+		}).Review(w.ctx, store.CollectionKey(org))
+		if w.needed(); err == nil {
+			t.Error("it did not notice that it was overtaken")
+		}
 	})
 }
 
