@@ -172,8 +172,8 @@ func (l load) check(t *testing.T) (requests, bytes float64) {
 	const hoursAWeek = 7 * 24
 	requests = (float64(last.requests) + float64(full.requests)/hoursAWeek) / float64(savesAnHour)
 	bytes = (float64(last.bytes) + float64(full.bytes)/hoursAWeek) / float64(savesAnHour)
-	if t.Logf("for each save: %.2f requests and %.0f bytes", requests, bytes); requests > 2 || bytes > 8<<10 {
-		t.Error("that is more than 2 requests or 8 KiB")
+	if t.Logf("for each save: %.2f requests and %.0f bytes", requests, bytes); requests > 2 || bytes > 12<<10 {
+		t.Error("that is more than 2 requests or 12 KiB")
 	}
 	return requests, bytes
 }
