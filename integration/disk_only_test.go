@@ -14,7 +14,7 @@ import (
 
 func TestDiskOnlyStateKeepsNoMemory(t *testing.T) {
 	stack := harness.Shared(t)
-	box := stack.NewOrg(t).Create(t, nil)
+	box := stack.NewOrg(t).Create(t, withoutDiskSaves)
 	org := recordOf(t, stack, box.ID).Org
 	const inMemory, onDisk = 20_000_000, 1_000_000
 	sum := box.Sh(t, fmt.Sprintf(`head -c %d /dev/urandom > /dev/shm/secret; head -c %d /dev/urandom > file; sha256sum file`, inMemory, onDisk))

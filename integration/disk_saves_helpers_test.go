@@ -16,9 +16,14 @@ import (
 
 const testSaveInterval = 5 * time.Second
 
-func stackThatLosesHosts(t *testing.T) *harness.Stack {
+// withoutDiskSaves is for a sandbox whose uploads or objects a test must know exactly.
+var withoutDiskSaves = harness.Object{"disk_save_interval": "off"}
+
+// stackThatLosesHosts keeps its files in dir, unless that is empty.
+func stackThatLosesHosts(t *testing.T, dir string) *harness.Stack {
 	t.Helper()
-	return harness.Start(t, harness.Options{Hosts: 2, Env: []string{
+	return harness.Start(t, harness.Options{Hosts: 2, Dir: dir, Env: []string{
+		"SANDBAR_MIN_FREE_DISK_MIB=1024",
 		"SANDBAR_HOST_LEASE=" + harness.Scale(6*time.Second).String(), "SANDBAR_DISK_SAVE_INTERVAL=" + testSaveInterval.String(),
 	}})
 }

@@ -9,14 +9,19 @@ import (
 
 	"sandbar/integration/harness"
 	"sandbar/internal/sandbox"
+	"sandbar/internal/snapshot/snapshottest"
 )
 
 func TestSlowGitAndSQLiteOutliveTwentyHosts(t *testing.T) {
-	loseHostsUnderWrites(t, stackThatLosesHosts(t), 20)
+	loseHostsUnderWrites(t, stackThatLosesHosts(t, ""), 20)
 }
 
 func TestSlowDiskSavesCostWhatChanged(t *testing.T) {
-	stack := stackThatLosesHosts(t)
+	t.Run("temporary", func(t *testing.T) { testDiskSavesCostWhatChanged(t, stackThatLosesHosts(t, "")) })
+	t.Run("XFS", func(t *testing.T) { testDiskSavesCostWhatChanged(t, stackThatLosesHosts(t, snapshottest.XFS(t))) })
+}
+
+func testDiskSavesCostWhatChanged(t *testing.T, stack *harness.Stack) {
 	owner := stack.NewOrg(t)
 	created := owner.Do(t, http.MethodPost, "/v2/sandboxes", harness.Object{
 		"templateID": "base", "timeout": 1800, "metadata": harness.Object{"sandbar_on_host_loss": "restart"},
@@ -57,8 +62,14 @@ func TestSlowDiskSavesCostWhatChanged(t *testing.T) {
 	if now := stored(); now-before > fileBytes/4 || now > 3*fileBytes {
 		t.Errorf("the saves stored %d bytes, and the stop %d more", before, now-before)
 	}
-	box.Act(t, "start")
-	saveAfter("sha256sum -c sum && echo newer > note")
+
+	// On a host that has none of it, the disk is loaded on demand, and the saves are of an overlay.
+	uncache(t, stack, box)
+	if box.Act(t, "start"); recordOf(t, stack, id).Origin == "" {
+		t.Log("this machine does not load disks on demand")
+	}
+	saveAfter("sha256sum -c sum && echo new > note")
+	saveAfter("dd if=/dev/urandom of=kept bs=1k seek=5000 count=3 conv=notrunc; sha256sum kept > sum; echo newer > note")
 
 	replace := destroyHost(t, hostOf(t, stack, id))
 	harness.Eventually(t, "the restart", func() bool { return box.Get(t, box.Path("")).Text("notice.reason") == sandbox.ReasonRestarted })

@@ -5,5 +5,5 @@ package integration
 import "testing"
 
 func TestGitAndSQLiteOutliveTheirHost(t *testing.T) {
-	loseHostsUnderWrites(t, stackThatLosesHosts(t), 1)
+	loseHostsUnderWrites(t, stackThatLosesHosts(t, ""), 1)
 }

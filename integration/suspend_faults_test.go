@@ -20,7 +20,7 @@ import (
 
 func TestSuspendIsAllOrNothing(t *testing.T) {
 	stack := harness.Shared(t)
-	box := stack.Create(t, nil)
+	box := stack.Create(t, withoutDiskSaves)
 	startCounter(t, box)
 	count := 0
 	goesOn := func(t *testing.T) {
@@ -69,7 +69,7 @@ func TestSuspendIsAllOrNothing(t *testing.T) {
 func TestDamagedSnapshotIsNamedAndNeverRun(t *testing.T) {
 	stack := harness.Shared(t)
 	ctx := harness.Context(t)
-	box := stack.NewOrg(t).Create(t, nil)
+	box := stack.NewOrg(t).Create(t, withoutDiskSaves)
 	box.Sh(t, `echo kept > note`)
 	box.Act(t, "suspend")
 	objects := objectsOf(t, stack, recordOf(t, stack, box.ID).Org)

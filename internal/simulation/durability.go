@@ -40,6 +40,9 @@ func (m *model) followDiskSave(before, after *sandbox.Sandbox, ended []*sandbox.
 	if m.checker.cluster.gentle.Load() {
 		had = m.before(after.Saved.At).flushed()
 	}
+	if m.saved.inMemory != "" && after.RestorePoint().DiskOnly() {
+		m.breach("promise 5: a restore would no longer bring back %s", m.saved.inMemory)
+	}
 	m.newestDisk = &had
 	m.checker.diskSaves++
 	m.checkInS3(after, had, "its disk_saved_at")

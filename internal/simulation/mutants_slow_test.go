@@ -86,7 +86,7 @@ var mutants = []mutant{
 		file:   "sandbox/disk_saves.go",
 		right:  `newest.Earlier = earlier`,
 		wrong:  `newest.Earlier = nil`,
-		breach: "promise 5: the acknowledged file /dev/shm/",
+		breach: "promise 5: a restore would no longer bring back /dev/shm/",
 	},
 	{
 		fault:  "a lost sandbox is started again unasked",
