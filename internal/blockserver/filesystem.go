@@ -34,7 +34,7 @@ type fileSystem struct {
 
 func newFileSystem(dirs Dirs, store *snapshot.Store) *fileSystem {
 	f := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), waits: newWaits(), touches: newTouches()}
-	f.nodes = &nodes{dirs: dirs, store: store, under: f.readEntry, open: map[nodeID]*node{}}
+	f.nodes = newNodes(dirs, store, f.readEntry)
 	return f
 }
 
@@ -43,6 +43,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, header *fuse.InHeader, name strin
 	if err != nil || header.NodeId != fuse.FUSE_ROOT_ID || id <= fuse.FUSE_ROOT_ID {
 		return fuse.ENOENT
 	}
+	defer f.nodes.retire(nodeID(id)) // the start may fail before anybody opens it
 	out.NodeId = id
 	out.SetEntryTimeout(forever)
 	out.SetAttrTimeout(forever)
@@ -97,16 +98,20 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	f.nodes.retire(nodeID(in.NodeId))
 }
 
-func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
+func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (_ fuse.ReadResult, status fuse.Status) {
 	buffer, offset := buffer[:in.Size], int64(in.Offset)
-	if !nodeID(in.NodeId).isDisk() { // the kernel knows where the file ends
-		return fuse.ReadResultData(buffer), statusOf(f.readEntry(withOpener(int(in.Fh)), cache.ID(in.NodeId), buffer, offset))
+	if nodeID(in.NodeId).isDisk() {
+		status = f.withDisk(in.NodeId, in.Fh, func(ctx context.Context, disk *overlay.Disk) error {
+			offset = min(offset, disk.Size())
+			buffer = buffer[:min(int64(len(buffer)), disk.Size()-offset)]
+			return disk.ReadAt(ctx, buffer, offset)
+		})
+	} else { // the kernel knows where the file ends
+		status = statusOf(f.readEntry(withOpener(int(in.Fh)), cache.ID(in.NodeId), buffer, offset))
 	}
-	status := f.withDisk(in.NodeId, in.Fh, func(ctx context.Context, disk *overlay.Disk) error {
-		offset = min(offset, disk.Size())
-		buffer = buffer[:min(int64(len(buffer)), disk.Size()-offset)]
-		return disk.ReadAt(ctx, buffer, offset)
-	})
+	if !status.Ok() {
+		return nil, status // given a result, go-fuse would drop the error and send whatever the buffer holds
+	}
 	return fuse.ReadResultData(buffer), status
 }
 

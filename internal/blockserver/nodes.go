@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"sandbar/internal/blockserver/overlay"
 	"sandbar/internal/snapshot"
 	"sandbar/internal/snapshot/cache"
@@ -32,6 +34,17 @@ type nodes struct {
 
 	mu   sync.Mutex
 	open map[nodeID]*node
+	// seen lets a file be read on after its entry has been removed. A hostd of an earlier
+	// release removes every partial entry, and would put none back.
+	seen *simplelru.LRU[nodeID, func() *snapshot.Reader]
+}
+
+// seenEntries is far more than a host's VMs have open at once.
+const seenEntries = 16 << 10
+
+func newNodes(dirs Dirs, store *snapshot.Store, under func(context.Context, cache.ID, []byte, int64) error) *nodes {
+	seen, _ := simplelru.NewLRU[nodeID, func() *snapshot.Reader](seenEntries, nil) // fails only for a size below 1
+	return &nodes{dirs: dirs, store: store, under: under, open: map[nodeID]*node{}, seen: seen}
 }
 
 // use returns a node, which stays open until done is called.
@@ -56,8 +69,15 @@ func (all *nodes) use(id nodeID) (n *node, done func(), err error) {
 func (all *nodes) load(id nodeID) (_ *node, err error) {
 	n := new(node)
 	if !id.isDisk() {
-		n.reader, err = cache.OpenPartial(all.dirs.Cache, all.store, cache.ID(id))
-		return n, err
+		found, err := cache.FindPartial(all.dirs.Cache, all.store, cache.ID(id))
+		if err == nil {
+			all.seen.Add(id, found)
+		}
+		open, known := all.seen.Get(id)
+		if !known {
+			return nil, err
+		}
+		return &node{reader: open()}, nil
 	}
 	var record diskRecord
 	data, err := os.ReadFile(all.dirs.diskRecord(id))

@@ -207,20 +207,38 @@ func TestAnOutageOnlyMakesAReadWait(t *testing.T) {
 	h.bucket.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	})
-	m, victim := h.startMonitor(), h.startMonitor()
+	m := h.startMonitor()
 	for began := time.Now().Add(time.Second); !h.user.Waiting() || h.user.WaitedAt().Before(began); time.Sleep(50 * time.Millisecond) {
 		st.Must(t, m.Process.Signal(unix.SIGURG)) // as a monitor signals its processors
 	}
-	st.Must(t, victim.Process.Kill())
-	_ = victim.Wait() // it must be able to end while its read waits
 
 	// Nor does it matter if somebody empties the cache meanwhile.
-	h.user.SetProcess(m.Process.Pid)
 	st.Must(t, os.RemoveAll(filepath.Join(h.dir, "cache")))
 	h.kill("server")
 	h.bucket.Intercept(nil)
 	h.expectRightBytes(m)
 	await(func() bool { return !h.user.Waiting() })
+}
+
+func TestAMonitorThatIsKilledWhileItWaitsLeavesNoWrongPage(t *testing.T) {
+	h := newHost(t)
+	reached, resume := h.holdPacks()
+	victim := h.startMonitor()
+	<-reached
+	st.Must(t, victim.Process.Kill())
+	_ = victim.Wait()                  // it must be able to end
+	time.Sleep(500 * time.Millisecond) // for the server to give up the reads that were made ahead for it
+	resume()
+	h.expectRightBytes(h.startMonitor())
+}
+
+func TestAFileIsServedOnAfterAnEarlierReleaseHasEmptiedTheCache(t *testing.T) {
+	h := newHost(t)
+	_, err := os.Stat(h.user.Path(h.file))
+	st.Must(t, errors.Join(err, h.supervisor.Close(t.Context()), os.RemoveAll(filepath.Join(h.dir, "cache"))))
+	h.expectRightBytes(h.startMonitor())
+	h.start()
+	st.Must(t, h.use(h.user.Mount))
 }
 
 func TestDamageEndsOnlyTheVMThatMeetsIt(t *testing.T) {

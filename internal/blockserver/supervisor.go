@@ -15,6 +15,7 @@ import (
 
 	"sandbar/internal/snapshot/cache"
 	"sandbar/internal/syncutil"
+	"sandbar/internal/vmm"
 	"sandbar/internal/vmm/process"
 )
 
@@ -123,7 +124,7 @@ func (s *Supervisor) runServer(ctx context.Context) error {
 		return err
 	}
 	// Two servers at once could both take one block of a disk.
-	if err := process.KillRecorded(ctx, s.cfg.Dirs.own(serverRecord)); err != nil {
+	if err := endServer(ctx, s.cfg.Dirs); err != nil {
 		return err
 	}
 	server, err := s.startServer()
@@ -143,6 +144,23 @@ func (s *Supervisor) runServer(ctx context.Context) error {
 			return errors.Join(err, errMountLost)
 		}
 	}
+}
+
+// endServer stops the server before it kills it. A thread that is killed just as the kernel
+// copies a request to it loses that request, which then fails and is not sent again.
+func endServer(ctx context.Context, dirs Dirs) error {
+	server, err := process.Find(dirs.own(serverRecord))
+	if errors.Is(err, vmm.ErrGone) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if server.Signal(unix.SIGSTOP) == nil {
+		for deadline := time.Now().Add(time.Second); !isStopped(server.PID()) && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	return server.Kill(context.WithoutCancel(ctx))
 }
 
 func (s *Supervisor) startServer() (*rpc.Client, error) {

@@ -98,6 +98,9 @@ func Open(path string, under Under) (_ *Disk, err error) {
 	}
 	live, liveErr := io.ReadAll(d.live)
 	synced, syncedErr := io.ReadAll(d.synced)
+	if syncedErr == nil && len(synced) > 0 {
+		syncedErr = unix.Fdatasync(int(d.synced.Fd())) // the last process may have been killed just before it did
+	}
 	if err := errors.Join(liveErr, syncedErr); err != nil {
 		return nil, err
 	}

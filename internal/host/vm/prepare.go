@@ -93,6 +93,12 @@ func (v *VM) furnish(ctx context.Context, from Origin, entries []*cache.Entry) (
 	}
 	paths := map[cache.File]string{}
 	for _, entry := range entries {
+		// The block server would wait for a manifest that is not here yet, and our call into it could not be given up.
+		if entry.Reader != nil {
+			if _, err := entry.Reader.Size(ctx); err != nil {
+				return memory, Failed("fetch the template and the snapshot", fromStorage(err))
+			}
+		}
 		if paths[entry.File] = v.pathOf(entry); entry.Part != snapshot.Disk {
 			continue
 		}

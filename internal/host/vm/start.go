@@ -84,6 +84,8 @@ func (v *VM) start(ctx context.Context, driver vmm.Driver, from Origin) error {
 	if err != nil {
 		if doom := context.Cause(v.doomed); doom != nil {
 			return doom
+		} else if v.blocks != nil && v.blocks.Waiting() {
+			return Failed("start the VM", fromStorage(err)) // it is no fault of this host's
 		}
 		return Failed("start the VM", m.Node.Health.StartFailed(ctx, err))
 	}

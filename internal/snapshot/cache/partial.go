@@ -27,32 +27,29 @@ func partialDir(cacheDir string, id ID) string {
 	return filepath.Join(cacheDir, partialPrefix+strconv.FormatUint(uint64(id), 16))
 }
 
-// OpenPartial is for the block server. It reads a partial entry of the cache in dir,
-// which another process has open. Its error wraps fs.ErrNotExist if there is no such entry.
-func OpenPartial(dir string, store *snapshot.Store, id ID) (*snapshot.Reader, error) {
+// FindPartial is for the block server. It returns what makes a reader of a partial entry in the cache in
+// dir, which another process has open. Such a reader also works once the entry is gone, straight from S3.
+func FindPartial(dir string, store *snapshot.Store, id ID) (open func() *snapshot.Reader, _ error) {
 	current, err := bootDir(dir)
 	if err != nil {
 		return nil, err
 	}
-	_, reader, err := openPartial(partialDir(current, id), store)
-	return reader, err
+	entryDir := partialDir(current, id)
+	from, err := readSource(entryDir)
+	return func() *snapshot.Reader { return from.reader(store, entryDir) }, err
 }
 
-func openPartial(entryDir string, store *snapshot.Store) (File, *snapshot.Reader, error) {
-	from, err := readSource(entryDir)
-	if err != nil {
-		return File{}, nil, err
-	}
+func (from source) reader(store *snapshot.Store, entryDir string) *snapshot.Reader {
 	copies := copiesIn(entryDir)
 	copies.Relatives = from.Relatives
-	return from.File, store.Reader(from.Ref, from.Part, copies), nil
+	return store.Reader(from.Ref, from.Part, copies)
 }
 
 // partialEntry calls release if it fails, unless that is nil.
 func (c *Cache) partialEntry(k key, release func()) (*Entry, error) {
-	file, reader, err := openPartial(c.entryDir(k), c.store)
-	if err == nil && file != k.File {
-		err = fmt.Errorf("the cache has the %s of %s under the same id", file.Part, file.Ref)
+	from, err := readSource(c.entryDir(k))
+	if err == nil && from.File != k.File {
+		err = fmt.Errorf("the cache has the %s of %s under the same id", from.Part, from.Ref)
 	}
 	if err != nil {
 		if release != nil {
@@ -60,7 +57,7 @@ func (c *Cache) partialEntry(k key, release func()) (*Entry, error) {
 		}
 		return nil, err
 	}
-	return &Entry{File: k.File, Reader: reader, Release: release}, nil
+	return &Entry{File: k.File, Reader: from.reader(c.store, c.entryDir(k)), Release: release}, nil
 }
 
 // Partial returns a file's partial entry, for a VM that was started from one. It asks

@@ -11,6 +11,10 @@ import (
 	"sandbar/internal/sparse"
 )
 
+// overlayMark is an empty file in the jail, without which an overlay is no base. A release that knows
+// no overlays leaves one in place when it resets the dirty bitmap, but it first removes any file of this name.
+const overlayMark = saveStateFile
+
 // base is the image that the monitor's dirty bitmap is relative to.
 type base struct {
 	file *os.File
@@ -35,7 +39,10 @@ func (j jail) takeBase() (_ *base, err error) {
 	taken := new(base)
 	if taken.file, err = os.Open(j.own(baseFile)); errors.Is(err, fs.ErrNotExist) {
 		taken.overlay = true
-		if taken.own, err = readRanges(j.own(ownFile)); err == nil {
+		if _, err = os.Lstat(j.inside(overlayMark)); err == nil {
+			taken.own, err = readRanges(j.own(ownFile))
+		}
+		if err == nil {
 			taken.file, err = os.Open(j.own(overlayFile))
 		}
 	}
@@ -56,7 +63,7 @@ func (j jail) takeBase() (_ *base, err error) {
 func (j jail) keepOverlay(path string, own []sparse.Range) error {
 	encoded, err := binary.Append(nil, binary.BigEndian, own)
 	if err == nil {
-		err = os.WriteFile(j.own(ownFile), encoded, 0o600)
+		err = errors.Join(os.WriteFile(j.own(ownFile), encoded, 0o600), unix.Mknod(j.inside(overlayMark), unix.S_IFREG, 0))
 	}
 	switch {
 	case err != nil:

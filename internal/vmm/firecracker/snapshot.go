@@ -47,12 +47,12 @@ func (m *machine) snapshot(ctx context.Context, image vmm.Image) (from *base, er
 			return nil, fmt.Errorf("%s: %w", path, fs.ErrExist)
 		}
 	}
-	// Left over, they would be written in place, and their old pages pass for changes.
-	if err := m.removeSaved(); err != nil {
-		return nil, err
-	}
 	if from, err = m.jail.takeBase(); err != nil {
 		return nil, err
+	}
+	// Left over, they would be written in place, and their old pages pass for changes.
+	if err := m.removeSaved(); err != nil {
+		return nil, errors.Join(err, from.close())
 	}
 	kind := models.SnapshotCreateParamsSnapshotTypeFull
 	if from != nil {
@@ -72,16 +72,16 @@ func (m *machine) snapshot(ctx context.Context, image vmm.Image) (from *base, er
 // finish builds image from what the monitor saved, and makes it the base of the next diff.
 func (m *machine) finish(ctx context.Context, image vmm.Image, from *base) (capture vmm.Capture, err error) {
 	defer func() {
-		if err = errors.Join(err, from.close(), m.removeSaved()); err != nil {
+		if err != nil {
 			_, _ = os.Remove(image.State), os.Remove(image.Memory) // either may be absent
 		}
 		m.callerHasBase = err == nil
 	}()
-	if err := ctx.Err(); err != nil {
-		return capture, err
+	var changed []sparse.Range
+	if err = ctx.Err(); err == nil {
+		changed, err = m.collect(image, from)
 	}
-	changed, err := m.collect(image, from)
-	if err != nil {
+	if err := errors.Join(err, from.close(), m.removeSaved()); err != nil {
 		return capture, err
 	}
 	if capture.Image = image; from != nil && from.callerHasIt {

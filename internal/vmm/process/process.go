@@ -124,13 +124,20 @@ func (p *Process) Done() <-chan struct{} { return p.done }
 // Exit says how the process ended, once Done is closed. Only its parent can know.
 func (p *Process) Exit() string { return p.exit }
 
+// Signal succeeds also if the process has ended.
+func (p *Process) Signal(signal unix.Signal) (err error) {
+	// Control fails only once the descriptor is closed, after the process's end.
+	_ = p.pidfd.Control(func(fd uintptr) { err = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("send %s to process %d: %w", unix.SignalName(signal), p.pid, err)
+	}
+	return nil
+}
+
 // Kill sends SIGKILL and waits for the process's end. It may be repeated.
 func (p *Process) Kill(ctx context.Context) error {
-	var err error
-	// Control fails only once the descriptor is closed, after the process's end.
-	_ = p.pidfd.Control(func(fd uintptr) { err = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
-	if err != nil && !errors.Is(err, unix.ESRCH) {
-		return fmt.Errorf("kill process %d: %w", p.pid, err)
+	if err := p.Signal(unix.SIGKILL); err != nil {
+		return err
 	}
 	select {
 	case <-p.done:
@@ -143,7 +150,7 @@ func (p *Process) Kill(ctx context.Context) error {
 // File returns a copy of one of the process's descriptors. Its error wraps ESRCH if the process has ended.
 func (p *Process) File(fd int) (*os.File, error) {
 	copied, err := -1, error(unix.ESRCH)
-	_ = p.pidfd.Control(func(pidfd uintptr) { copied, err = unix.PidfdGetfd(int(pidfd), fd, 0) }) // as in Kill
+	_ = p.pidfd.Control(func(pidfd uintptr) { copied, err = unix.PidfdGetfd(int(pidfd), fd, 0) }) // as in Signal
 	if err != nil {
 		return nil, fmt.Errorf("copy descriptor %d of process %d: %w", fd, p.pid, err)
 	}

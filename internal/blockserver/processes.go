@@ -3,6 +3,7 @@ package blockserver
 import (
 	"context"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -37,6 +38,15 @@ func isDying(process int) bool {
 	own, _ := strconv.ParseUint(status["SigPnd"], 16, 64)
 	shared, _ := strconv.ParseUint(status["ShdPnd"], 16, 64)
 	return (own|shared)&(1<<(unix.SIGKILL-1)) != 0 || strings.HasPrefix(status["State"], "Z")
+}
+
+// isStopped says whether every thread of a process has stopped or ended.
+func isStopped(process int) bool {
+	threads, _ := os.ReadDir("/proc/" + strconv.Itoa(process) + "/task") // one that has ended has none
+	return !slices.ContainsFunc(threads, func(thread os.DirEntry) bool {
+		id, _ := strconv.Atoi(thread.Name())
+		return strings.IndexAny(statusOfTask(id)["State"], "RSD") == 0
+	})
 }
 
 func statusOfTask(id int) (fields map[string]string) {
