@@ -45,7 +45,7 @@ func (s *Store) BeginRecount(ctx context.Context, org string) (Recount, error) {
 		return Recount{}, err
 	}
 	before, err := s.readCounters(ctx, org)
-	return Recount{UsedMiB: total(before, usedOf(sandbox.QuotaDisk)), ChurnMiB: total(before, diskChurn), Recounts: int64(known.DiskRecounts)}, err
+	return Recount{UsedMiB: total(before, usedOf(sandbox.QuotaDisk)), ChurnMiB: total(before, diskChurn), Recounts: known.DiskRecounts}, err
 }
 
 // FinishRecount makes the correction, and makes it only once if it is called again.
@@ -69,7 +69,7 @@ func (s *Store) FinishRecount(ctx context.Context, org string, recount Recount) 
 	}
 	return s.Update(ctx, func(tx *Tx) error {
 		latest, err := Orgs.Find(ctx, tx, OrgKey(org))
-		if latest == nil || int64(latest.DiskRecounts) != recount.Recounts {
+		if latest == nil || latest.DiskRecounts != recount.Recounts {
 			return err // another recount has made the same correction
 		}
 		latest.DiskRecounts++

@@ -3,6 +3,7 @@ package collect_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -99,7 +100,7 @@ func (l load) save(ctx context.Context, w writer, image sandbox.Image, kept []st
 		if i == 0 {
 			time.Sleep(time.Minute)
 		}
-		next := append(packs[i][max(0, len(packs[i])-7):len(packs[i]):len(packs[i])], w.putPack(org))
+		next := append(slices.Clone(packs[i][max(0, len(packs[i])-7):]), w.putPack(org))
 		if n%101 == 0 {
 			continue
 		}

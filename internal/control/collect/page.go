@@ -57,7 +57,8 @@ func (p *page) merge(changes []*entry) error {
 			return fmt.Errorf("%w: %s is counted %d times", errStartOver, e.Key, e.Count)
 		}
 	}
-	p.entries, p.changed = append(merged, rest...), true
+	merged = append(merged, rest...)
+	p.entries, p.changed = merged, true
 	return nil
 }
 

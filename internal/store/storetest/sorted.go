@@ -52,7 +52,8 @@ func (s *Sorted[V]) Keys() []string {
 			merged = append(merged, key)
 		}
 	}
-	s.keys, s.added, s.removed = append(merged, rest...), nil, nil
+	merged = append(merged, rest...)
+	s.keys, s.added, s.removed = merged, nil, nil
 	return s.keys
 }
 
