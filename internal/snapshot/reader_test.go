@@ -208,7 +208,8 @@ func TestSequencesAreFetchedAheadAndScatteredReadsAreNot(t *testing.T) {
 			s.expect(t, (start+(3-piece%4)*16+piece/4*2)*block, 2*block)
 		}
 	}
-	if moved := s.Traffic(); moved.Gets > blocks/16 || moved.GetBytes > 11*blocks*block/10 {
+	// Miss by miss it would take one request for every 8 blocks. Runs of 16 lie in their packs in any order, and so may each take one.
+	if moved := s.Traffic(); moved.Gets > blocks/10 || moved.GetBytes > 11*blocks*block/10 {
 		t.Errorf("reading %d blocks in sequence moved %+v", blocks, moved)
 	}
 }
