@@ -83,7 +83,7 @@ func deriveFromLine(ctx context.Context, tx *Tx, before, after *sandbox.Sandbox)
 		}
 		retired := func(s sandbox.Snapshot) bool { return s.ID == op.Snapshot.ID }
 		if op.Snapshot != nil && (old == nil || op.Done()) && !slices.ContainsFunc(after.Retired, retired) {
-			Snapshots.Overwrite(tx, op.Snapshot)
+			writeSnapshot(tx, old, op.Snapshot)
 		}
 		Operations.Overwrite(tx, &op)
 	}
@@ -98,6 +98,18 @@ func deriveFromLine(ctx context.Context, tx *Tx, before, after *sandbox.Sandbox)
 		}
 	}
 	return nil
+}
+
+// writeSnapshot writes an operation's snapshot without reading it. One that was in line has its links
+// already. Writing them again would take a full line that ends at once past the items of a transaction.
+func writeSnapshot(tx *Tx, old *sandbox.Operation, snapshot *sandbox.Snapshot) {
+	key := Snapshots.Key(snapshot)
+	if _, read := tx.seen[key]; read || old == nil {
+		Snapshots.Overwrite(tx, snapshot)
+		return
+	}
+	tx.blind[key] = true
+	tx.stage(key, func(ctx context.Context) error { return Snapshots.replace(ctx, tx, key, old.Snapshot, snapshot) })
 }
 
 // noteOrigins remembers the stored form of each operation and snapshot in a
