@@ -182,7 +182,9 @@ func (p Builtins) record(ctx context.Context, release sandbox.Release) error {
 				return err
 			}
 		}
-		existing, err := store.Releases.Find(ctx, tx, store.ReleaseKey(sandbox.BuiltinOrg, name, digest))
+		key := store.ReleaseKey(sandbox.BuiltinOrg, name, digest)
+		tx.Hold(key) // until it is tagged, the collector may retire it
+		existing, err := store.Releases.Find(ctx, tx, key)
 		if err != nil {
 			return err
 		}

@@ -180,7 +180,7 @@ func (j *job) unmountAll(ctx context.Context, client *guest.Client, mounts []mou
 		return guestFailure(err)
 	}
 	for i, m := range mounts {
-		// Built-in objects are never collected, so none is made that is only a cache.
+		// Built-in objects are collected only after a week or more, so none is made that is only a cache.
 		if dir, first := slot(mounts, i); first && m.cacheKey != "" && !m.Options.ReadOnly && j.Org != sandbox.BuiltinOrg {
 			if err := j.keepCacheMount(ctx, client, dir, m); err != nil {
 				return err

@@ -104,7 +104,7 @@ func (j *job) perform(ctx context.Context, vm VM, step action) error {
 	if err := step.do(ctx, vm); err != nil {
 		return explain(err, "%.200s", step.text)
 	}
-	// Built-in objects are never collected, so none is made that is only a cache.
+	// Built-in objects are collected only after a week or more, so none is made that is only a cache.
 	if j.Org != sandbox.BuiltinOrg {
 		saved, err := vm.SaveDisk(ctx)
 		if err != nil {
