@@ -206,7 +206,8 @@ func (s *Sandbox) Pins() []string {
 	if s.Parent != "" {
 		pins = append(pins, s.Parent)
 	}
-	if s.Origin != "" {
+	// An earlier release leaves Origin set when the VM has gone.
+	if s.Origin != "" && (s.Host != "" || s.GoneHost != "") {
 		pins = append(pins, s.Origin)
 	}
 	if s.Saved != nil {

@@ -33,7 +33,8 @@ func (s *step) pruneBootSnapshots(ctx context.Context) error {
 			return none, err
 		}
 		renewed := slices.ContainsFunc(booted, func(each *sandbox.BootSnapshot) bool { return setups[each.Setup] })
-		e.Stale, e.gone = false, e.Count == 0
+		// Nothing notes when the hosts of a setup have gone, so of several, any may be outdated by the next pass.
+		e.Stale, e.gone = e.Count > 0 && len(booted) > 1, e.Count == 0
 		for _, each := range booted {
 			// One that no host uses stays until it has a successor, as hosts fall back on it.
 			switch outdated := !setups[each.Setup] && renewed; {

@@ -46,7 +46,7 @@ type Limits struct {
 var DefaultLimits = Limits{Small: 4096, Page: 4096, Memory: 1 << 17, Batch: 256}
 
 const (
-	// largeAtOnce steps with a ledger fit in the reconciler's memory.
+	// largeAtOnce steps that hold more than Limits.Small fit in the reconciler's memory.
 	largeAtOnce = 4
 	// A step has its owner to itself for a lease: a grace, but within these bounds.
 	minLease, maxLease = 30 * time.Second, 5 * time.Minute
@@ -90,14 +90,16 @@ func (c *Collector) Review(ctx context.Context, key store.Key) error {
 			c.large.Release(1)
 		}
 	}()
-	_, err := c.step(ctx, key, func(record *store.Collection, now time.Time) *store.Collection {
+	mayBeLarge := func() bool {
+		large = large || c.large.TryAcquire(1)
+		return large
+	}
+	_, err := c.step(ctx, key, mayBeLarge, func(record *store.Collection, now time.Time) *store.Collection {
 		if record == nil || record.DueAt.After(now) {
 			return nil
 		}
-		if record.Ledger != "" && !large {
-			if large = c.large.TryAcquire(1); !large {
-				return nil // it is still due at the reconciler's next pass
-			}
+		if record.Ledger != "" && !mayBeLarge() {
+			return nil // it is still due at the reconciler's next pass
 		}
 		return record
 	})
@@ -107,7 +109,7 @@ func (c *Collector) Review(ctx context.Context, key store.Key) error {
 // Collect makes a whole pass for an owner now, after finishing any that is under way.
 func (c *Collector) Collect(ctx context.Context, owner string) (Collected, error) {
 	for called := time.Now(); ; {
-		made, err := c.step(ctx, store.CollectionKey(owner), func(record *store.Collection, _ time.Time) *store.Collection {
+		made, err := c.step(ctx, store.CollectionKey(owner), func() bool { return true }, func(record *store.Collection, _ time.Time) *store.Collection {
 			if record == nil {
 				return &store.Collection{Org: owner}
 			}
@@ -123,7 +125,7 @@ func (c *Collector) Collect(ctx context.Context, owner string) (Collected, error
 }
 
 // step takes the lease on the record that choose returns, if it returns one, and does the work.
-func (c *Collector) step(ctx context.Context, key store.Key, choose func(*store.Collection, time.Time) *store.Collection) (*pass, error) {
+func (c *Collector) step(ctx context.Context, key store.Key, mayBeLarge func() bool, choose func(*store.Collection, time.Time) *store.Collection) (*pass, error) {
 	var record *store.Collection
 	id, lease := rand.Text(), min(max(c.settings.CollectGrace, minLease), maxLease)
 	err := c.store.Update(ctx, func(tx *store.Tx) (err error) {
@@ -148,15 +150,16 @@ func (c *Collector) step(ctx context.Context, key store.Key, choose func(*store.
 	if deadline, ok := ctx.Deadline(); ok {
 		budget = min(budget, time.Until(deadline)/2)
 	}
-	s := &step{Collector: c, owner: record.Org, record: record}
-	if err := s.run(ctx, time.Now().Add(budget)); err != nil {
+	s := &step{Collector: c, owner: record.Org, record: record, until: time.Now().Add(budget), mayBeLarge: mayBeLarge}
+	if err := s.run(ctx); err != nil {
+		s.tidyAfterFailure(ctx)
 		return nil, fmt.Errorf("collect %s: %w", s.owner, err)
 	}
 	if s.Ended && s.Result.FreedBytes > 0 {
 		slog.InfoContext(ctx, "collected", "org", s.owner, "full", s.Full, "freed_bytes", s.Result.FreedBytes, "kept_bytes", s.Result.KeptBytes)
 	}
 	if s.Ended && s.Blocked != "" {
-		return nil, fmt.Errorf("collect %s: nothing deleted: %s", s.owner, s.Blocked)
+		return nil, fmt.Errorf("collect %s: nothing deleted: %s", s.owner, s.whyBlocked(ctx))
 	}
 	return s.pass, nil
 }

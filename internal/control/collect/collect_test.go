@@ -45,7 +45,7 @@ func TestNothingGoesWhileAPinnedManifestIsUnreadable(t *testing.T) {
 				id, manifest := w.suspended(base, pack)
 				w.check(damage(w, manifest))
 				time.Sleep(2 * grace)
-				if err := w.review(direct, org); err == nil || !strings.Contains(err.Error(), manifest) || !w.has(pack) || !w.has(unused) {
+				if err := w.review(direct, org); err == nil || !strings.Contains(err.Error(), manifest) || !strings.Contains(err.Error(), id) || !w.has(pack) || !w.has(unused) {
 					w.t.Errorf("the pass ended with %v; the packs are there: %t, %t", err, w.has(pack), w.has(unused))
 				}
 				w.deleteSandbox(id)
@@ -56,6 +56,81 @@ func TestNothingGoesWhileAPinnedManifestIsUnreadable(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOnlyAMissingOriginOrEarlierStateDoesNotBlock(t *testing.T) {
+	for name, pin := range map[string]func(s *sandbox.Sandbox, old *sandbox.Saved){
+		"origin":  func(s *sandbox.Sandbox, old *sandbox.Saved) { s.Host, s.Origin = "host", old.Manifest },
+		"gone":    func(s *sandbox.Sandbox, old *sandbox.Saved) { s.GoneHost, s.Origin = "host", old.Manifest },
+		"earlier": func(s *sandbox.Sandbox, old *sandbox.Saved) { s.Saved.Earlier = old },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w writer, base sandbox.Image) {
+				id, _ := w.suspended(base)
+				old := w.putManifest(org, []string{w.putPack(org)}, base)
+				w.edit(id, func(_ *store.Tx, s *sandbox.Sandbox) { pin(s, old) })
+				if w.collectFor(3*grace, grace); !w.needed()[old.Manifest] {
+					w.t.Error("it is not pinned")
+				}
+				w.check(w.bucket.Put(w.ctx, old.Manifest, []byte("cut short")))
+				if time.Sleep(8 * day); w.review(direct, org) == nil {
+					w.t.Error("a corrupt one did not block")
+				}
+				unused := w.putPack(org)
+				w.check(w.bucket.Delete(w.ctx, []string{old.Manifest}))
+				if w.collectFor(2*grace, grace); w.has(unused) {
+					w.t.Error("a missing one blocked")
+				}
+				w.edit(id, func(_ *store.Tx, s *sandbox.Sandbox) { s.Parent = old.Manifest })
+				if w.review(direct, org) == nil {
+					w.t.Error("it did not block as the parent")
+				}
+				// Origin stays, as an earlier release leaves it, and pins nothing.
+				w.edit(id, func(_ *store.Tx, s *sandbox.Sandbox) { s.Host, s.GoneHost, s.Parent, s.Saved.Earlier = "", "", "", nil })
+			})
+		})
+	}
+}
+
+func TestAnOutdatedBootSnapshotGoesSoonAfterItsLastHost(t *testing.T) {
+	inWorld(t, func(w writer, base sandbox.Image) {
+		image := imageOf(org, base.Kernel)
+		w.publish(templates[org], image)
+		old := w.boot(image)
+		renewed := &sandbox.BootSnapshot{Owner: org, Digest: image.Digest, Setup: "new", Saved: *w.putManifest(org, nil, image)}
+		renewed.Saved.Memory = &sandbox.Compat{}
+		w.update(func(tx *store.Tx) { store.BootSnapshots.Put(tx, renewed) })
+		if w.collectFor(4*grace, grace); !w.has(old.Manifest) {
+			w.t.Error("it went before any host used its successor")
+		}
+		w.update(func(tx *store.Tx) {
+			store.Hosts.Put(tx, &sandbox.Host{ID: "host", Setup: "new", LeaseUntil: tx.Now.Add(day)})
+		})
+		if w.collectFor(4*grace, grace); w.has(old.Manifest) || !w.has(renewed.Saved.Manifest) {
+			w.t.Errorf("the old one is there: %t, and the new: %t", w.has(old.Manifest), w.has(renewed.Saved.Manifest))
+		}
+	})
+}
+
+func TestStartListsGoWithTheirManifestsAndAbsentOnesAreNotDeleted(t *testing.T) {
+	inWorld(t, func(w writer, base sandbox.Image) {
+		old := w.sandboxes()[0]
+		with, without := w.putManifest(org, nil, base).Manifest, w.putManifest(org, nil, base).Manifest
+		for _, ref := range []string{old.Saved.Manifest, with} {
+			w.check(w.objects.PutStartList(w.ctx, ref, snapshot.StartList{}))
+		}
+		w.deleteSandbox(old.ID)
+		time.Sleep(2 * grace)
+		w.check(w.review(func(_ context.Context, c *call, do func() error) error {
+			if slices.Contains(c.deletes, snapshot.StartListOf(without)) {
+				w.t.Error("it deleted a start list that never was")
+			}
+			return do()
+		}, org))
+		if left := w.garbage(org); len(left) > 0 {
+			w.t.Errorf("%q stay", left)
+		}
+	})
 }
 
 func TestALostOrDamagedLedgerIsMadeAgain(t *testing.T) {

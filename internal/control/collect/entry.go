@@ -34,9 +34,9 @@ type entry struct {
 	// Names are a record's pins or a blob's packs. Each has 1 in its Count for that.
 	Names []string
 
-	// Listed says that Size is known. StartSize is that of a manifest's start list.
-	Listed          bool
-	Size, StartSize int64
+	// Listed says that Size is known. StartSize is that of a manifest's start list, if a listing has found that it HasStart.
+	Listed, HasStart bool
+	Size, StartSize  int64
 
 	// Counted says that what a manifest or a blob names has 1 in its Count for that.
 	Counted bool
@@ -60,6 +60,7 @@ func (e *entry) recordKey() store.Key {
 func (e *entry) apply(change *entry) {
 	e.Count, e.At, e.Stale = e.Count+change.Count, max(e.At, change.At), e.Stale || change.Stale
 	e.Names, e.StartSize = append(e.Names, change.Names...), max(e.StartSize, change.StartSize)
+	e.HasStart = e.HasStart || change.HasStart
 	if change.Listed {
 		e.Listed, e.Size = true, change.Size
 	}

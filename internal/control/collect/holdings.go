@@ -2,16 +2,20 @@ package collect
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"sandbar/internal/sandbox"
+	"sandbar/internal/snapshot"
 	"sandbar/internal/store"
 )
 
 // holding is what one record keeps from collection. Its zero value is that of a record that is gone.
 type holding struct {
 	pins []string
+	// unsure are those of the pins that an earlier release keeps in the record, but does not keep from its collector.
+	unsure []string
 	// watched says that an earlier release may add a pin without a note, so that every pass must read the record.
 	watched bool
 	// expires is when the record goes by itself, in Unix nanoseconds, or 0.
@@ -33,7 +37,11 @@ func (h holding) namesFor(owner string) []string {
 func (s *step) readHolding(ctx context.Context, key store.Key) (holding, error) {
 	switch key.Kind() {
 	case store.SandboxKey("").Kind():
-		return read(ctx, s, store.Sandboxes, key, s.ofSandbox)
+		held, err := read(ctx, s, store.Sandboxes, key, s.ofSandbox)
+		if err != nil {
+			return held, err
+		}
+		return s.withoutCollected(ctx, held)
 	case store.SnapshotKey("", "").Kind():
 		return read(ctx, s, store.Snapshots, key, s.ofSnapshot)
 	case store.ReleaseKey("", "", "").Kind():
@@ -58,6 +66,30 @@ func read[T any](ctx context.Context, s *step, kind *store.Kind[T], key store.Ke
 	return hold(record), nil
 }
 
+// withoutCollected leaves out the unsure pins whose manifests are missing. They would stop all deleting for good.
+func (s *step) withoutCollected(ctx context.Context, held holding) (holding, error) {
+	for _, ref := range held.unsure {
+		if _, err := s.objects.Stat(ctx, ref); errors.Is(err, snapshot.ErrMissing) {
+			held.pins = slices.DeleteFunc(held.pins, func(pin string) bool { return pin == ref })
+			held.watched = true // no note would say that it is restored, or is pinned in another way
+		} else if err != nil {
+			return held, err
+		}
+	}
+	return held, nil
+}
+
+// unsurePins are those that a sandbox has only as its Origin, or as the state with memory before a background save.
+func unsurePins(record *sandbox.Sandbox) []string {
+	known := *record
+	if known.Origin = ""; record.Saved != nil {
+		saved := *record.Saved
+		saved.Earlier, known.Saved = nil, &saved
+	}
+	sure := known.Pins()
+	return slices.DeleteFunc(record.Pins(), func(pin string) bool { return slices.Contains(sure, pin) })
+}
+
 func (s *step) variant(image sandbox.Image, shape sandbox.Shape) string {
 	return s.prefix(kindVariant) + sandbox.Variant(image.Digest, shape)
 }
@@ -80,6 +112,7 @@ func (s *step) ofSandbox(record *sandbox.Sandbox) holding {
 	}
 	held := holding{
 		pins:    append(record.Pins(), s.variant(record.Image, record.Shape), builtinImage(record.Image)),
+		unsure:  unsurePins(record),
 		watched: record.Host != "" || record.Head() != nil || record.Saved == nil,
 		diskMiB: record.Holding()[sandbox.QuotaDisk],
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"sandbar/internal/snapshot"
 )
@@ -36,8 +37,27 @@ func (s *step) readNeeds(ctx context.Context, e *entry) (r reading, err error) {
 // only absent and has no pin is not: its save has not ended, or it has been deleted already.
 func (s *step) blockOn(e *entry, damage error) {
 	if e.Count > 0 || e.spared(s.Cutoff) && !errors.Is(damage, snapshot.ErrMissing) && !errors.Is(damage, snapshot.ErrInvalid) {
-		s.Blocked = damage.Error()
+		s.Blocked, s.BlockedOn = damage.Error(), e.Key
 	}
+}
+
+// whyBlocked adds to Blocked a record that pins the object, if it finds one in time. It leaves the ledger as it is.
+func (s *step) whyBlocked(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, afterwards)
+	defer cancel()
+	for _, p := range s.ledger.pages {
+		copied := *p // so that what it loads does not stay in memory
+		if p.First > recordPrefix && !strings.HasPrefix(p.First, recordPrefix) || copied.load(ctx, s.objects) != nil {
+			break
+		}
+		for _, e := range copied.entries {
+			if strings.HasPrefix(e.Key, recordPrefix) && slices.Contains(e.Names, s.BlockedOn) {
+				key := e.recordKey()
+				return fmt.Sprintf("%s (pinned by the record %s %s)", s.Blocked, key.Partition, key.Sort)
+			}
+		}
+	}
+	return s.Blocked
 }
 
 // readManifests passes on what has become of each manifest to the packs and blobs that it names.
@@ -123,9 +143,16 @@ func (s *step) forget(e *entry) {
 
 func (s *step) doomManifests(ctx context.Context) error {
 	garbage, rest, err := s.garbage(ctx, snapshot.KindManifest)
+	stretches := s.stretches()
 	for _, e := range garbage {
-		// A start list can be written long after its manifest, where no listing of new objects looks.
-		s.Doomed = append(s.Doomed, e.Key, snapshot.StartListOf(e.Key))
+		s.Doomed = append(s.Doomed, e.Key)
+		// Deleting what is absent leaves a marker in a versioned bucket, which slows listings. But
+		// a start list can be written long after its manifest, where no listing of new objects looks.
+		start := snapshot.StartListOf(e.Key)
+		looked := slices.ContainsFunc(stretches, func(in snapshot.Stretch) bool { return strings.HasPrefix(start, in.Prefix) && start > in.After })
+		if e.HasStart || !looked {
+			s.Doomed = append(s.Doomed, start)
+		}
 		s.forget(e)
 	}
 	s.Cursor = rest

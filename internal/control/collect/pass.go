@@ -37,8 +37,8 @@ type pass struct {
 	Doomed []string
 	Spent  []store.Key
 
-	// Blocked names a manifest that cannot be read. Nobody knows what it needs, so nothing may be deleted.
-	Blocked string
+	// Blocked says why the manifest or blob BlockedOn cannot be read. Nobody knows what it needs, so nothing may be deleted.
+	Blocked, BlockedOn string
 	// Leaks says that some counts will never fall to zero, so that the next pass must be full.
 	Leaks bool
 

@@ -22,6 +22,8 @@ const (
 	readsAtOnce = 64
 	// dropsAtOnce is how many spent Dropped records one transaction removes.
 	dropsAtOnce = 50
+	// afterwards bounds what a step does once it has failed, or has ended blocked.
+	afterwards = 10 * time.Second
 )
 
 var (
@@ -39,24 +41,28 @@ type step struct {
 	ledger *ledger
 	// litter says that the bucket may have parts of ledgers that the record does not name.
 	litter bool
+	// until is when it takes up no more work.
+	until time.Time
+	// mayBeLarge asks for the memory to hold more than Limits.Small.
+	mayBeLarge func() bool
 }
 
-func (s *step) run(ctx context.Context, until time.Time) error {
+func (s *step) run(ctx context.Context) error {
 	err := s.resume(ctx)
 	if err == nil {
-		err = s.work(ctx, until)
+		err = s.work(ctx)
 	}
 	if errors.Is(err, errStartOver) {
 		slog.InfoContext(ctx, "collecting in full", "org", s.owner, "reason", err)
 		if err = s.begin(ctx, true); err == nil {
-			err = s.work(ctx, until)
+			err = s.work(ctx)
 		}
 	}
 	if err == nil && s.Ended {
 		err = errors.Join(s.orgs.NoteStored(ctx, s.owner, s.Result.KeptBytes), s.scheduleBuiltin(ctx))
 	}
-	if err == nil {
-		err = s.removeLitter(ctx)
+	if err == nil && s.litter {
+		err = s.removeLitter(ctx, s.record, s.ledger.pages)
 	}
 	if err != nil {
 		return err
@@ -89,12 +95,16 @@ func (s *step) resume(ctx context.Context) error {
 	return s.begin(ctx, false)
 }
 
-func (s *step) work(ctx context.Context, until time.Time) error {
+func (s *step) work(ctx context.Context) error {
 	for committed := time.Now(); ; {
 		if err := s.advance(ctx); err != nil {
 			return err
 		}
-		if s.Ended || !time.Now().Before(until) {
+		if s.Ended || !time.Now().Before(s.until) {
+			return s.commit(ctx)
+		}
+		// An owner with no ledger may only now turn out to be large. It has one after this, and waits its turn.
+		if s.ledger.weight()+s.ledger.changesWeight > s.Limits.Small && !s.mayBeLarge() {
 			return s.commit(ctx)
 		}
 		if time.Since(committed) >= commitEvery || len(s.Doomed)+len(s.Spent) > s.Limits.Memory/8 {
@@ -178,32 +188,6 @@ func (s *step) clear(ctx context.Context) error {
 			return nil
 		})
 	})
-}
-
-// removeLitter deletes the parts of earlier ledgers, and of steps that never committed.
-func (s *step) removeLitter(ctx context.Context) error {
-	if !s.litter {
-		return nil
-	}
-	kept := map[string]bool{s.record.Ledger: true, s.record.Uses: true}
-	for _, each := range s.ledger.pages {
-		kept[each.Name] = s.record.Ledger != ""
-	}
-	var litter []string
-	err := s.objects.Walk(ctx, s.prefix(snapshot.KindLedger), "", func(o snapshot.Object) bool {
-		if !kept[o.Name] {
-			litter = append(litter, o.Name)
-		}
-		return true
-	})
-	if err != nil || len(litter) == 0 {
-		return err
-	}
-	// If no other step has begun by now, none of them is another step's.
-	if _, err := s.ownRecord(ctx, s.store); err != nil {
-		return err
-	}
-	return s.objects.Delete(ctx, litter)
 }
 
 func (s *step) prefix(kind snapshot.Kind) string { return s.owner + "/" + string(kind) + "/" }
