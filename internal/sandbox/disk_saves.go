@@ -55,7 +55,7 @@ func (s *Sandbox) RestorePoint() *Saved {
 
 // StartsFrom is the state that op gives a VM, if it starts one. It is nil for the template's.
 func (s *Sandbox) StartsFrom(op Operation) *Saved {
-	if op.Action == Restore && s.State == Failed {
+	if op.ToEarlier && s.State == Failed {
 		return s.RestorePoint()
 	}
 	return s.Saved

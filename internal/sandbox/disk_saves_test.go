@@ -83,3 +83,33 @@ func TestRestartOnlyWhatWasToGoOnRunning(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoreThatAnEarlierReleaseAcceptedKeepsTheNewestDisk(t *testing.T) {
+	s, now := wokenAndSaved(), time.Now()
+	s.LoseHost(now)
+	if _, err := s.Enqueue(sandbox.Operation{Action: sandbox.Restore}, now); err != nil {
+		t.Fatal(err)
+	}
+	s.Head().ToEarlier = false
+	s.Advance(now)
+	s.Place("other", now)
+	if s.Succeed(sandbox.Result{}, now); s.Saved.Manifest != "newest" {
+		t.Errorf("it was started from %+v", s.Saved)
+	}
+}
+
+func TestLostHostLosesWorkWhoeverWroteTheRecord(t *testing.T) {
+	s, now := wokenAndSaved(), time.Now()
+	s.StartedAt, s.Saved.At = now.Add(-time.Hour), now.Add(-time.Minute)
+	s.LoseHost(now)
+	if s.DiskLost = false; !s.LostWork() {
+		t.Error("a background save counts as all of its work")
+	}
+}
+
+func TestTurningSavesOffNeedsAHostThatKeepsTheChoice(t *testing.T) {
+	s := &sandbox.Sandbox{State: sandbox.Stopped, Saved: &sandbox.Saved{}, DiskSaves: sandbox.DiskSaves{Interval: sandbox.NoDiskSaves}}
+	if _, err := s.Enqueue(sandbox.Operation{Action: sandbox.Start}, time.Now()); err != nil || s.Lacks(nil) != sandbox.FeatureDiskSaves {
+		t.Errorf("it needs %q (%v)", s.Lacks(nil), err)
+	}
+}

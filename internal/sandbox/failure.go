@@ -35,8 +35,10 @@ func (s *Sandbox) LostWork() bool {
 	if s.State != Failed || s.StartedAt.IsZero() {
 		return false
 	}
-	// The first release did not set DiskLost. There only a crash saved a running VM's disk alone.
-	return s.DiskLost || s.Saved == nil || !s.Saved.DiskOnly() || s.Saved.At.Before(s.StartedAt)
+	// The first release does not set DiskLost, and erases it. There only a crash saved a running VM's
+	// disk alone, but after a lost host such a disk is a background save.
+	hostLost := s.Failure != nil && s.Failure.Code == CodeHostLost
+	return s.DiskLost || hostLost || s.Saved == nil || !s.Saved.DiskOnly() || s.Saved.At.Before(s.StartedAt)
 }
 
 // LoseHost records that Host's lease has lapsed.

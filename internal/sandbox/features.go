@@ -51,7 +51,7 @@ func (s *Sandbox) featuresFor(op Operation) (needed []Feature) {
 	if work == WorkBoot && then.Saved != nil && then.Saved.DiskMiB() < then.Shape.DiskMiB {
 		needed = append(needed, FeatureGrowsDisk)
 	}
-	if then.StartsFrom(op) != then.Saved || then.DiskSaves.Interval > 0 || then.DiskSaves.Restart {
+	if then.StartsFrom(op) != then.Saved || then.DiskSaves.Interval != 0 || then.DiskSaves.Restart {
 		needed = append(needed, FeatureDiskSaves)
 	}
 	if s.Image.Startup != (Startup{}) {

@@ -41,6 +41,7 @@ func (s *Sandbox) Enqueue(op Operation, now time.Time) (string, error) {
 	}
 	s.LastSeq++
 	op.ID, op.Org, op.Sandbox, op.Seq, op.CreatedAt = NewID(OperationPrefix), s.Org, s.ID, s.LastSeq, now
+	op.ToEarlier = op.Action == Restore
 	op.Needs, op.Previous, s.LastOperation = s.featuresFor(op), s.LastOperation, op.ID
 	op.enter(OpQueued, "created", now)
 	s.Line, s.UpdatedAt = append(s.Line, op), now

@@ -71,6 +71,9 @@ type Operation struct {
 	// DiscardMemory has Start boot from the disk although memory was saved.
 	DiscardMemory bool      `json:"discard_memory,omitempty"`
 	By            Requester `json:"by,omitempty"`
+	// ToEarlier lets a Restore go back to Saved.Earlier. A release that does not know that
+	// state promises its caller the newest disk, and leaves this unset.
+	ToEarlier bool `json:"to_earlier,omitempty"`
 	// Why explains an operation that the owner did not ask for and could not expect.
 	Why string `json:"why,omitempty"`
 	// Withdrawable says that the operation is wanted only by callers who wait for
