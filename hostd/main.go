@@ -128,6 +128,7 @@ func run() error {
 	case <-leave:
 		err = machine.Close(ctx)
 	}
+	machine.VMs.EndSavePauses()
 	// The sockets are left to close with the process: a stream that saw its
 	// client go would tell the guest to stop keeping output for it.
 	if errors.Is(err, context.Canceled) {

@@ -19,13 +19,19 @@ type Freeze struct {
 // FreezeDisk returns once the disk holds all that the guest's programs have written. They run
 // on, but each write waits until thaw is called or ctx ends. The disk is known to have stayed
 // frozen until then only if thaw succeeds. It needs the feature Freezes.
-func (c *Client) FreezeDisk(ctx context.Context, freeze Freeze) (thaw func() error, _ error) {
+//
+// since is when writes began to wait. It is zero if they never did, and may be set beside an error.
+func (c *Client) FreezeDisk(ctx context.Context, freeze Freeze) (thaw func() error, since time.Time, _ error) {
 	if err := c.Require(ctx, Freezes); err != nil {
-		return nil, err
+		return nil, since, err
 	}
 	k, err := c.begin(ctx, wire.OpFreeze, As{}, freeze, nil)
 	if err != nil {
-		return nil, err
+		return nil, since, err
+	}
+	since = time.Now()
+	if err := k.reply(nil); err != nil {
+		return nil, since, err
 	}
 	return func() error {
 		if err := k.conn.Send(wire.End); err != nil {
@@ -34,5 +40,5 @@ func (c *Client) FreezeDisk(ctx context.Context, freeze Freeze) (thaw func() err
 		_, _, err := k.receive(wire.End, true)
 		k.finish(err == nil)
 		return err
-	}, nil
+	}, since, nil
 }

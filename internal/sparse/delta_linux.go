@@ -28,6 +28,8 @@ type delta struct {
 	// blocks are those that held data in the last pass, in order.
 	blocks  []fingerprinted
 	partial bool
+	// punch is punchHole, but for tests.
+	punch func(*os.File, Range) error
 }
 
 type fingerprinted struct {
@@ -37,10 +39,15 @@ type fingerprinted struct {
 }
 
 func newDelta(path, source string) *delta {
-	return &delta{following: following{path: path, source: source}, seed: maphash.MakeSeed()}
+	return &delta{following: following{path: path, source: source}, seed: maphash.MakeSeed(), punch: punchHole}
+}
+
+func punchHole(file *os.File, r Range) error {
+	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, r.Offset, r.Length)
 }
 
 func (*delta) Prepare() error                            { return nil }
+func (*delta) ReadsData() bool                           { return true }
 func (d *delta) Whole() bool                             { return !d.partial }
 func (*delta) ChangedIn(string, []Range) ([]Range, bool) { return nil, false }
 
@@ -59,7 +66,7 @@ func (d *delta) CatchUp(ctx context.Context, own []Range) error {
 		blocks, emptied := d.blocksOf(Intersect(data, own), size)
 		d.changed = Union(d.changed, emptied)
 		for _, r := range Union(emptied, Subtract(own, d.own)) {
-			if err := unix.Fallocate(int(dst.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, r.Offset, r.Length); err != nil {
+			if err := d.punch(dst, r); err != nil {
 				return err
 			}
 		}
@@ -70,10 +77,13 @@ func (d *delta) CatchUp(ctx context.Context, own []Range) error {
 }
 
 // blocksOf returns the blocks that data touches, and the ranges of those that held data and no longer do.
+// It forgets the fingerprints of the latter.
 func (d *delta) blocksOf(data []Range, size int64) (blocks []fingerprinted, emptied []Range) {
 	blocks, former := make([]fingerprinted, 0, len(d.blocks)), d.blocks
 	passTo := func(offset int64) {
 		for ; len(former) > 0 && former[0].offset < offset; former = former[1:] {
+			// Should the pass fail with this block punched out of the copy, the same content must not count as copied.
+			former[0].sum = 0
 			emptied = Extend(emptied, Range{former[0].offset, min(deltaBlock, size-former[0].offset)})
 		}
 	}

@@ -23,6 +23,8 @@ type Follower interface {
 	Changed() []Range
 	// Whole says that the copy has all of the source. Otherwise it has only what is Changed.
 	Whole() bool
+	// ReadsData says that each CatchUp reads all of the source's data.
+	ReadsData() bool
 	// Saved says that the copy's content is kept elsewhere. Changes count from here.
 	Saved() error
 	// ChangedIn is Changed for a Clone of the source, if that can be told without reading it.

@@ -25,7 +25,8 @@ type mirror struct {
 	extents []extent
 }
 
-func (*mirror) Whole() bool { return true }
+func (*mirror) ReadsData() bool { return false }
+func (*mirror) Whole() bool     { return true }
 
 func (m *mirror) Saved() error {
 	m.changed = nil

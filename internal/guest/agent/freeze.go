@@ -22,6 +22,10 @@ func freezeDisk(s *session, freeze guest.Freeze) (any, error) {
 	if !flushesQuickly(machine, freeze.FlushWithin) {
 		return nil, fmt.Errorf("a flush takes over %s: %w", freeze.FlushWithin, guest.ErrExhausted)
 	}
+	// Writes wait from here on, and the host counts that time. The second reply says that the disk is frozen.
+	if err := s.conn.SendMessage(wire.Reply, nil); err != nil {
+		return nil, err
+	}
 	if err := machine.Freeze(); err != nil {
 		return nil, err
 	}

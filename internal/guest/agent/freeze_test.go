@@ -40,7 +40,7 @@ func TestFreezeEndsWhateverTheHostDoes(t *testing.T) {
 			f := newFixture(t)
 			ctx, hangUp := context.WithCancel(t.Context())
 			defer hangUp()
-			thaw, err := f.FreezeDisk(ctx, guest.Freeze{FlushWithin: time.Hour, Limit: tt.limit})
+			thaw, _, err := f.FreezeDisk(ctx, guest.Freeze{FlushWithin: time.Hour, Limit: tt.limit})
 			if err != nil || tt.held && !f.machine.frozen.Load() {
 				t.Fatalf("the disk is not frozen: %v", err)
 			}
@@ -61,7 +61,7 @@ func TestFreezeEndsWhateverTheHostDoes(t *testing.T) {
 
 func TestGuestThatFlushesSlowlyIsNotFrozen(t *testing.T) {
 	f := newFixture(t)
-	if _, err := f.FreezeDisk(t.Context(), guest.Freeze{Limit: time.Hour}); !errors.Is(err, guest.ErrExhausted) || f.machine.frozen.Load() {
+	if _, since, err := f.FreezeDisk(t.Context(), guest.Freeze{Limit: time.Hour}); !since.IsZero() || !errors.Is(err, guest.ErrExhausted) || f.machine.frozen.Load() {
 		t.Errorf("FreezeDisk = %v, and frozen is %t", err, f.machine.frozen.Load())
 	}
 }

@@ -159,18 +159,18 @@ func (s *diskSave) onlyThawed() bool {
 // A frozen disk has all that programs have written. Any other is as after a power cut: the
 // file system recovers, but files that were being written without fsync may be empty.
 func (s *diskSave) finish(ctx context.Context, last pass) (err error) {
+	if s.stamp = last.stamp; last.stamp != 0 && !s.result.Flushed {
+		return nil
+	}
 	affordableAt := s.affordableAt(last.took)
-	if now := time.Now(); affordableAt.After(now) {
-		// A pass that is too long to hold the guest for is as good, if the guest happens to write nothing meanwhile.
-		if last.took*maxHeldShare > s.interval/2 {
-			if s.result.Flushed && s.whileFrozen(ctx, 0, func(context.Context) error { return nil }) == nil {
-				last, err = s.pass(ctx)
-			}
-			if s.stamp = last.stamp; err != nil || last.stamp != 0 {
-				return err
-			}
+	affordable := !affordableAt.After(time.Now())
+	if s.result.Flushed && (last.took > longHold || !affordable && last.took*maxHeldShare > s.interval/2) {
+		if exact, err := s.copyUnheld(ctx, last); exact || err != nil {
+			return err
 		}
-		s.result.RetryAt = now.Add(min(affordableAt.Sub(now), s.interval))
+	}
+	if !affordable {
+		s.result.RetryAt = time.Now().Add(min(time.Until(affordableAt), s.interval))
 		return errPutOff
 	}
 	if s.result.Flushed {
@@ -179,6 +179,7 @@ func (s *diskSave) finish(ctx context.Context, last pass) (err error) {
 		}
 		s.stamp = 0 // the thaw changes it
 		if err := s.whileFrozen(ctx, last.took, s.catchUp); !errors.Is(err, errNotFrozen) {
+			s.forfeit()
 			return err
 		}
 		// The guest may have written much meanwhile.
@@ -189,10 +190,41 @@ func (s *diskSave) finish(ctx context.Context, last pass) (err error) {
 	if s.stamp = last.stamp; last.stamp != 0 {
 		return nil
 	}
+	if err = s.copyPaused(ctx, last); errors.Is(err, errLongPause) {
+		s.result.RetryAt = time.Now().Add(s.interval / 6)
+	}
+	return err
+}
+
+// copyUnheld freezes the disk for an instant, and then makes a pass while the guest
+// runs. That is as good as a held pass, if the guest happens to write nothing meanwhile.
+func (s *diskSave) copyUnheld(ctx context.Context, last pass) (exact bool, err error) {
+	began, paidBefore := time.Now(), s.paidUntil
+	if began.Before(s.paidUntil) || began.Before(s.unheldAt) {
+		return false, nil
+	}
+	if s.whileFrozen(ctx, 0, func(context.Context) error { return nil }) == nil {
+		last, err = s.pass(ctx)
+	}
+	if s.stamp = last.stamp; last.stamp == 0 {
+		// Tries that fail may use only half of the allowance, so that the rest adds up to a held pass.
+		s.unheldAt = began.Add(2 * s.paidUntil.Sub(paidBefore))
+	}
+	return last.stamp != 0, err
+}
+
+// copyPaused makes the last pass of a guest that does not freeze its disk.
+func (s *diskSave) copyPaused(ctx context.Context, last pass) error {
+	limit := maxPause
+	if s.follower.ReadsData() {
+		limit = holdLimit(last.took)
+	} else if last.took > 2*maxPause {
+		return errLongPause // it is not worth a try
+	}
 	if err := s.follower.Prepare(); err != nil {
 		return err
 	}
-	return s.whilePaused(ctx, last.took, func(ctx context.Context) error {
+	return s.whilePaused(ctx, limit, func(ctx context.Context) error {
 		defer func() { s.stamp = s.vm.diskStamp() }()
 		return s.catchUp(ctx)
 	})

@@ -39,6 +39,8 @@ type diskSaves struct {
 	flushing chan error
 	// paidUntil is how much of the VM's life has been used up to pay for holding it; see maxHeldShare.
 	paidUntil time.Time
+	// unheldAt is when copyUnheld may next freeze the guest.
+	unheldAt time.Time
 	// clockLag is how long saves have paused the guest since they last set its clock.
 	clockLag time.Duration
 }

@@ -78,6 +78,9 @@ type Manager struct {
 	quickFlush time.Duration
 	// awaited counts the starts and snapshots under way, to which background saves give way.
 	awaited atomic.Int32
+	// savePauses counts the guests that background saves have paused. None is paused once exiting is set.
+	savePauses atomic.Int32
+	exiting    atomic.Bool
 
 	mu           sync.Mutex
 	recentImages []string

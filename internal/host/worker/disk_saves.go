@@ -77,23 +77,27 @@ func (w *worker) saveInterval() time.Duration {
 	return w.record.DiskSaves.IntervalOr(w.Node.Settings.DiskSaveInterval)
 }
 
-// diskSaveAt is when to call lookAtDisk, or zero. It also tells the Group when the sandbox falls behind.
+// diskSaveAt is when to call lookAtDisk, or zero.
 func (w *worker) diskSaveAt() time.Time {
+	if w.planSaves(); w.saveInterval() == 0 || w.vm.DiskSaveDone() != nil {
+		return time.Time{}
+	}
+	return w.saves.due(w.saveInterval())
+}
+
+// planSaves begins the plan if need be, and tells the Group when the sandbox falls behind.
+func (w *worker) planSaves() {
 	interval := w.saveInterval()
 	if interval == 0 {
 		w.saves = savePlan{}
 		w.behindAt.Store(nil)
-		return time.Time{}
+		return
 	}
 	if w.saves.covered.IsZero() {
 		w.saves = w.saves.begun(interval, w.adopted, time.Now())
 	}
 	// An owner who asks for a short interval must not be able to raise the operator's alarm.
 	w.behindAt.Store(new(w.saves.covered.Add(max(interval, w.Node.Settings.DiskSaveInterval, time.Minute))))
-	if w.vm.DiskSaveDone() != nil {
-		return time.Time{}
-	}
-	return w.saves.due(interval)
 }
 
 // lookAtDisk leaves a guest asleep if nobody has used it and its disk is unchanged.

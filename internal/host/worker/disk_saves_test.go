@@ -8,9 +8,11 @@ import (
 
 	"sandbar/internal/control"
 	"sandbar/internal/host"
+	"sandbar/internal/host/localdisk"
 	"sandbar/internal/sandbox"
 	"sandbar/internal/simulation"
 	"sandbar/internal/simulation/fake"
+	"sandbar/internal/sparse"
 	"sandbar/internal/store"
 	"sandbar/internal/syncutil"
 )
@@ -202,5 +204,114 @@ func TestHostSaysThatItIsBehindWhileS3IsAway(t *testing.T) {
 		mend()
 		c.Eventually("the host's recovery", func() bool { return c.HostOf(id).Record().SavesBehind == 0 })
 		c.CheckDurable(id, 0)
+	})
+}
+
+func TestAdoptedVMThatCannotBeServedCountsAsBehind(t *testing.T) {
+	withSaves(t, control.Spec{}, func(c *simulation.Cluster, id string) {
+		c.Use(id)
+		c.Fail("vmm.Resume", errOutage)
+		c.Fail("s3.", errOutage)
+		c.HostOf(id).Restart()
+		c.Eventually("the host's report", func() bool { return c.HostOf(id).Daemon().SavesBehind() == 1 })
+	})
+}
+
+func TestTimeThatAFreezeTakesIsPaidFor(t *testing.T) {
+	withSaves(t, control.Spec{}, func(c *simulation.Cluster, id string) {
+		const freezeTime = 2 * time.Second
+		c.Guest(id).SlowFreezes(freezeTime)
+		for range 360 {
+			c.Guest(id).GrowDisk(1)
+			time.Sleep(10 * time.Second)
+		}
+		if held := time.Duration(c.Guest(id).Freezes()) * freezeTime; held < time.Hour/200 || held > time.Hour/100 {
+			c.T.Errorf("its writes waited for %s of an hour", held)
+		}
+	})
+}
+
+func TestLongPassIsHeldOnlyIfTheGuestKeepsWriting(t *testing.T) {
+	const copyTime = 3 * time.Second
+	withSaves(t, control.Spec{}, func(c *simulation.Cluster, id string) {
+		var held atomic.Bool
+		c.Intercept("disk.CatchUp", func(ctx context.Context, _ fake.Call) error {
+			if syncutil.Sleep(ctx, copyTime); c.Guest(id).Frozen() {
+				held.Store(true)
+			}
+			return ctx.Err()
+		})
+		time.Sleep(time.Hour) // enough to afford a hold
+		if writeAndAwaitSave(c, id); held.Load() {
+			c.T.Error("a guest that had stopped writing was frozen for a pass")
+		}
+	})
+	withSaves(t, control.Spec{}, func(c *simulation.Cluster, id string) {
+		c.Guest(id).SlowFreezes(400 * time.Millisecond)
+		keepWriting(c, id, copyTime)
+		c.Use(id)
+		if time.Sleep(20 * time.Minute); c.Record(id).Saved == nil {
+			c.T.Error("the tries without a hold left no time for one")
+		}
+	})
+}
+
+// onXFS is a disk whose followers read no data.
+type onXFS struct{ localdisk.FS }
+
+type mirror struct{ sparse.Follower }
+
+func (d onXFS) Follow(path, source string) sparse.Follower { return mirror{d.FS.Follow(path, source)} }
+func (mirror) ReadsData() bool                             { return false }
+
+// stallPausedPass has the guest's first paused pass take a second, whatever becomes of its save. It returns once that has begun.
+func stallPausedPass(c *simulation.Cluster, id string) {
+	var stalled atomic.Bool
+	began, guest := make(chan struct{}), c.Guest(id)
+	guest.RefuseFreezes()
+	keepWriting(c, id, time.Millisecond)
+	c.Intercept("disk.CatchUp", func(context.Context, fake.Call) error {
+		if guest.Paused() && !stalled.Swap(true) {
+			close(began)
+			time.Sleep(time.Second)
+		}
+		return nil
+	})
+	c.Use(id)
+	select {
+	case <-began:
+	case <-time.After(time.Hour):
+		c.T.Fatal("the guest was never paused")
+	}
+}
+
+func TestPauseOnXFSIsCutShortAndItsCopyNotSaved(t *testing.T) {
+	options := simulation.Options{Hosts: 1, Configure: func(_ int, cfg *host.Config) {
+		cfg.Settings.DiskSaveInterval, cfg.Disk = time.Minute, onXFS{cfg.Disk}
+	}}
+	simulation.Run(t, options, func(c *simulation.Cluster) {
+		id := c.Create(control.Spec{})
+		stallPausedPass(c, id)
+		if time.Sleep(100 * time.Millisecond); c.Guest(id).Paused() { // the call to resume takes time too
+			c.T.Error("the guest still stands still")
+		}
+		if time.Sleep(5 * time.Second); c.Record(id).Saved != nil {
+			c.T.Error("a copy that ended after the pause was saved")
+		}
+		c.Eventually("the next try", func() bool { return c.Record(id).Saved != nil })
+	})
+}
+
+func TestDaemonThatExitsLeavesNoGuestPaused(t *testing.T) {
+	withSaves(t, control.Spec{}, func(c *simulation.Cluster, id string) {
+		stallPausedPass(c, id)
+		pauses := countCalls(c, "vmm.Pause")
+		if c.HostOf(id).Daemon().VMs.EndSavePauses(); c.Guest(id).Paused() {
+			c.T.Error("the guest is paused")
+		}
+		c.Guest(id).GrowDisk(1)
+		if time.Sleep(5 * time.Minute); pauses.Load() > 0 {
+			c.T.Error("the guest was paused again")
+		}
 	})
 }

@@ -141,6 +141,10 @@ func (w *worker) converge(ctx context.Context) error {
 	}
 	w.setRecord(latest)
 	for err == nil {
+		// A worker that never gets to be idle saves nothing, and must show as behind.
+		if w.vm != nil && w.record != nil {
+			w.planSaves()
+		}
 		switch nextStep(w.facts()) {
 		case stepDestroyVM:
 			w.destroyVM()

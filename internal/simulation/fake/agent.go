@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"time"
 
 	"sandbar/internal/guest"
 	"sandbar/internal/guest/wire"
@@ -36,10 +37,7 @@ func (g *Guest) serve(raw net.Conn) {
 			err = conn.SendMessage(wire.End, attached.Process.Exit)
 		}
 		if op == wire.OpFreeze && result == frozen && err == nil {
-			if _, _, err = conn.Receive(); err == nil {
-				g.GrowDisk(0) // a thaw writes the superblock
-				err = conn.Send(wire.End)
-			}
+			err = g.stayFrozen(conn)
 		}
 		if err != nil {
 			return
@@ -47,8 +45,27 @@ func (g *Guest) serve(raw net.Conn) {
 	}
 }
 
-// frozen is the answer of a guest that has frozen its disk. Its writes need not wait, since a fake disk is copied in an instant.
+// frozen is the answer of a guest that freezes its disk. Its writes need not wait, since a fake disk is copied in an instant.
 const frozen = "frozen"
+
+// stayFrozen is the rest of a freeze, after its first reply.
+func (g *Guest) stayFrozen(conn *wire.Conn) error {
+	g.mu.Lock()
+	length := g.freezeTime
+	g.freezes++
+	g.mu.Unlock()
+	time.Sleep(length)
+	g.diskFrozen.Store(true)
+	defer g.diskFrozen.Store(false)
+	if err := conn.SendMessage(wire.Reply, nil); err != nil {
+		return err
+	}
+	if _, _, err := conn.Receive(); err != nil {
+		return err
+	}
+	g.GrowDisk(0) // a thaw writes the superblock
+	return conn.Send(wire.End)
+}
 
 // answer's error is a refusal if the protocol has a code for it. Any other breaks the connection.
 func (g *Guest) answer(op wire.Op, header wire.Header, encoded []byte) (any, error) {

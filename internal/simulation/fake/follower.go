@@ -17,8 +17,9 @@ func (d processDisk) Follow(path, source string) sparse.Follower {
 	return &follower{disk: d, path: path, source: source}
 }
 
-func (*follower) Prepare() error { return nil }
-func (*follower) Whole() bool    { return true }
+func (*follower) Prepare() error  { return nil }
+func (*follower) ReadsData() bool { return true }
+func (*follower) Whole() bool     { return true }
 
 func (*follower) ChangedIn(string, []sparse.Range) ([]sparse.Range, bool) { return nil, false }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sandbar/internal/guest"
@@ -37,6 +38,9 @@ type Guest struct {
 	flushesStuck   bool
 	flushes        int
 	refusesFreezes bool
+	freezeTime     time.Duration
+	diskFrozen     atomic.Bool
+	freezes        int
 }
 
 func newGuest(disk *Disk, spec vmm.Spec, memoryPath string) (*Guest, error) {
@@ -164,6 +168,23 @@ func (g *Guest) RefuseFreezes() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.refusesFreezes = true
+}
+
+// SlowFreezes makes the guest take so long to freeze its disk.
+func (g *Guest) SlowFreezes(length time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.freezeTime = length
+}
+
+// Frozen says whether its disk is.
+func (g *Guest) Frozen() bool { return g.diskFrozen.Load() }
+
+// Freezes counts those that the guest has begun.
+func (g *Guest) Freezes() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.freezes
 }
 
 // Flushes counts those that the guest has finished.
