@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,7 +24,7 @@ var withoutDiskSaves = harness.Object{"disk_save_interval": "off"}
 func stackThatLosesHosts(t *testing.T, dir string) *harness.Stack {
 	t.Helper()
 	return harness.Start(t, harness.Options{Hosts: 2, Dir: dir, Env: []string{
-		"SANDBAR_MIN_FREE_DISK_MIB=1024",
+		"SANDBAR_MIN_FREE_DISK_MIB=1024", "SANDBAR_METRICS_LISTEN=127.0.0.1:0",
 		"SANDBAR_HOST_LEASE=" + harness.Scale(6*time.Second).String(), "SANDBAR_DISK_SAVE_INTERVAL=" + testSaveInterval.String(),
 	}})
 }
@@ -60,24 +61,37 @@ assert count == last
 print(last)'`
 
 // loseHostsUnderWrites loses a sandbox's host at each of so many seeded moments, and starts the sandbox on the other.
-func loseHostsUnderWrites(t *testing.T, stack *harness.Stack, moments int) {
-	// The time for the save itself is generous, as tests share their machine. The simulation holds the exact bound.
-	mostUnsaved := testSaveInterval + harness.Scale(time.Minute)
+// It describes the moments at which a save came later than the host's own figures allow.
+func loseHostsUnderWrites(t *testing.T, stack *harness.Stack, moments int) (late []string) {
+	patience := testSaveInterval + harness.Scale(time.Minute)
 	random, box := rand.New(rand.NewPCG(6, 0)), stack.Create(t, nil)
 	box.Sh(t, "git init -q repo; printf '[user]\nname = test\nemail = test@example.test\n[gc]\nauto = 0\n' >> repo/.git/config\n"+
 		"cat > writes.py <<'END'"+constantWrites+"END")
 	for moment := range moments {
 		box.Sh(t, "setsid python3 writes.py >/dev/shm/log 2>&1 & timeout 200 sh -c 'until [ -s /dev/shm/done ]; do sleep 0.2; done' || ! cat /dev/shm/log >&2")
 		// The moment falls between one save of these writes and the end of the next.
-		for writing := time.Now(); !diskSavedAt(t, box).After(writing); time.Sleep(200 * time.Millisecond) {
-			if time.Since(writing) > mostUnsaved {
+		lost := hostOf(t, stack, box.ID)
+		_, missedBefore := savesOf(t, stack, lost)
+		var waited time.Duration
+		for writing, asked := time.Now(), time.Now(); !diskSavedAt(t, box).After(writing); asked = time.Now() {
+			if waited = asked.Sub(writing); waited > patience {
 				t.Fatal("the disk was not saved")
 			}
+			time.Sleep(200 * time.Millisecond)
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(testSaveInterval))))
 		done := box.Sh(t, "cat /dev/shm/done")
 
-		lost, lostAt := hostOf(t, stack, box.ID), time.Now()
+		// A save begins within the interval, or when the one before ends. One that is put off or fails is tried again within another.
+		longest, missed := savesOf(t, stack, lost)
+		missed -= missedBefore
+		allowed := max(testSaveInterval, longest) + longest + time.Duration(missed)*(testSaveInterval+longest)
+		figures := fmt.Sprintf("moment %d: a write waited %s of %s for its save; saves took up to %s, and %d were put off or failed", moment, waited, allowed, longest, missed)
+		if t.Log(figures); waited > allowed {
+			late = append(late, figures)
+		}
+
+		lostAt := time.Now()
 		replace := destroyHost(t, lost)
 		awaitState(t, box, "failed")
 		savedAt := diskSavedAt(t, box)
@@ -100,10 +114,37 @@ func loseHostsUnderWrites(t *testing.T, stack *harness.Stack, moments int) {
 			t.Fatalf("moment %d: git has %d and SQLite %d, but %d was written before disk_saved_at (%v)", moment, inGit, inSQLite, want, err)
 		}
 		age := lostAt.Sub(savedAt)
-		if t.Logf("moment %d: the disk was %s old, with commit %d", moment, age.Round(100*time.Millisecond), inGit); age > mostUnsaved {
+		if t.Logf("moment %d: the disk was %s old, with commit %d", moment, age.Round(100*time.Millisecond), inGit); age > patience {
 			t.Errorf("moment %d: the disk was %s old", moment, age)
 		}
 	}
+	return late
+}
+
+// savesOf reads from a hostd's metrics a bound on its longest background save, and how many it put off or failed at.
+func savesOf(t *testing.T, stack *harness.Stack, host harness.Host) (longest time.Duration, missed int) {
+	t.Helper()
+	log, err := os.ReadFile(host.LogPath)
+	addresses := regexp.MustCompile(`"serving metrics","address":"([^"]+)"`).FindAllSubmatch(log, -1)
+	if len(addresses) == 0 {
+		t.Fatalf("%s does not say where hostd serves its metrics (%v)", host.LogPath, err)
+	}
+	scraped := stack.WithKey("").Get(t, fmt.Sprintf("http://%s/metrics", addresses[len(addresses)-1][1])).Body
+	series := regexp.MustCompile(`(?m)^sandbar_disk_save_duration_seconds_(\w+)\{outcome="(\w+)"(?:,le="(.+)")?\} (\S+)$`)
+	// Of each outcome, the longest is within the last bucket that adds to the count, and within the sum.
+	counted, bounds := map[string]float64{}, map[string]float64{}
+	for _, line := range series.FindAllStringSubmatch(string(scraped), -1) {
+		kind, outcome := line[1], line[2]
+		value, _ := strconv.ParseFloat(line[4], 64)
+		switch {
+		case kind == "bucket" && value > counted[outcome]:
+			counted[outcome] = value
+			bounds[outcome], _ = strconv.ParseFloat(line[3], 64)
+		case kind == "sum":
+			longest = max(longest, time.Duration(min(bounds[outcome], value)*float64(time.Second)))
+		}
+	}
+	return longest, int(counted["put_off"] + counted["failed"])
 }
 
 // diskSavedAt is zero if the disk was never saved.

@@ -13,7 +13,9 @@ import (
 )
 
 func TestSlowGitAndSQLiteOutliveTwentyHosts(t *testing.T) {
-	loseHostsUnderWrites(t, stackThatLosesHosts(t, ""), 20)
+	for _, late := range loseHostsUnderWrites(t, stackThatLosesHosts(t, ""), 20) {
+		t.Error(late)
+	}
 }
 
 func TestSlowDiskSavesCostWhatChanged(t *testing.T) {
