@@ -114,6 +114,7 @@ func (b *bench) fullHost(ctx context.Context, memoryMiB int) (*coldHost, error) 
 
 // restart is Restart that fails if the host does not leave an empty cache empty.
 func restart(host Host, cache Cache) error {
+	time.Sleep(500 * time.Millisecond) // what was being fetched ahead for the last guest is not the next hostd's doing
 	before := host.ReadFromS3()
 	if err := host.Restart(cache); err != nil {
 		return err
