@@ -28,14 +28,13 @@ type Info struct {
 	// Setup is a digest of the devices and boot settings that Boot gives a VM.
 	// A restored VM keeps those that it was booted with.
 	Setup string
-	// RestoresLazily says that Restore needs no Kernel, and reads
-	// only as much of the memory as the guest uses. So that file may be a served one.
+	// RestoresLazily says that Restore reads only as much of the memory as the guest uses. So that file may be a served one.
 	RestoresLazily bool
 }
 
 // Spec describes one VM. Restore needs the same shape and the same content in
-// Kernel and ReadOnly as the VM that was captured; paths may differ. It
-// ignores Initramfs: the guest has unpacked its own already, and goes on running that.
+// ReadOnly as the VM that was captured; paths may differ. It ignores Kernel and
+// Initramfs, which the guest has in its memory.
 type Spec struct {
 	// ID is unique on the machine and never reused: letters, digits and "-".
 	ID string

@@ -47,11 +47,8 @@ func (v *VM) prepare(ctx context.Context, from Origin, driver vmm.Info) (memory 
 // wants lists the files that a start needs. The layers are in order.
 func (from Origin) wants(driver vmm.Info, hasBlockServer bool) (wants []cache.Want) {
 	onDemand := hasBlockServer && !from.Whole
-	if from.Cold || !driver.RestoresLazily {
-		wants = append(wants, cache.Want{File: cache.Blob(from.Image.Kernel)})
-	}
 	if from.Cold {
-		wants = append(wants, cache.Want{File: cache.Blob(from.Image.Initramfs)})
+		wants = append(wants, cache.Want{File: cache.Blob(from.Image.Kernel)}, cache.Want{File: cache.Blob(from.Image.Initramfs)})
 	}
 	for _, layer := range from.Image.Blobs()[2:] {
 		wants = append(wants, cache.Want{File: cache.Blob(layer), OnDemand: onDemand})

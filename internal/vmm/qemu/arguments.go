@@ -36,18 +36,6 @@ func arguments(spec vmm.Spec, tscKHz int, restoring bool) ([]string, error) {
 		"-cpu", cpuModel + ",+arat,-spec-ctrl",
 		"-smp", strconv.Itoa(spec.VCPU), "-m", strconv.Itoa(spec.MemoryMiB),
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=on", spec.MemoryMiB, memoryFile),
-		"-kernel", abs(spec.Kernel), "-initrd", abs(spec.Initramfs),
-		"-append", vmm.KernelArgs("reboot=t",
-			// An emulated guest hangs if it calibrates its clock. No argument spares it
-			// the calibration of its APIC timer, which takes 100 ms and which microvm
-			// has no second timer to check. If QEMU is kept off the CPU just then, the
-			// guest's timers run fast or slow for good, or it gets none and its boot hangs.
-			fmt.Sprintf("tsc_early_khz=%d", tscKHz), "tsc=reliable", "no_timer_check",
-			// QEMU 7.2 can load garbage into the flags at cmpxchg16b, which the kernel's
-			// allocator runs all the time. Now and then that crashes the guest.
-			"clearcpuid=cx16",
-			// An emulated CPU does not speculate.
-			"mitigations=off"),
 		"-chardev", "file,id=console,append=on,path=" + consoleFile, "-serial", "chardev:console",
 		"-chardev", "socket,id=qmp,fd=3,server=on,wait=off", "-mon", "chardev=qmp,mode=control",
 		"-global", "virtio-mmio.force-legacy=false",
@@ -66,8 +54,22 @@ func arguments(spec vmm.Spec, tscKHz int, restoring bool) ([]string, error) {
 			"-device", fmt.Sprintf("virtio-blk-device,drive=drive%d", i))
 	}
 	if restoring {
-		args = append(args, "-incoming", "defer")
+		return append(args, "-incoming", "defer"), failed // the kernel is in the guest's memory
 	}
+	args = append(args,
+		"-kernel", abs(spec.Kernel), "-initrd", abs(spec.Initramfs),
+		"-append", vmm.KernelArgs("reboot=t",
+			// An emulated guest hangs if it calibrates its clock. No argument spares it
+			// the calibration of its APIC timer, which takes 100 ms and which microvm
+			// has no second timer to check. If QEMU is kept off the CPU just then, the
+			// guest's timers run fast or slow for good, or it gets none and its boot hangs.
+			fmt.Sprintf("tsc_early_khz=%d", tscKHz), "tsc=reliable", "no_timer_check",
+			// QEMU 7.2 can load garbage into the flags at cmpxchg16b, which the kernel's
+			// allocator runs all the time. Now and then that crashes the guest.
+			"clearcpuid=cx16",
+			// An emulated CPU does not speculate.
+			"mitigations=off"),
+	)
 	return args, failed
 }
 

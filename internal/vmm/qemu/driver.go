@@ -94,9 +94,6 @@ func (d *driver) start(ctx context.Context, spec vmm.Spec, from *vmm.Image) (*vm
 	if len(spec.ReadOnly) > guest.MaxLayers+1 {
 		return nil, fmt.Errorf("it has %d read-only drives; the most is %d", len(spec.ReadOnly), guest.MaxLayers+1)
 	}
-	if from != nil {
-		spec.Initramfs = from.State // QEMU wants the same options as at the boot, but any small file will do
-	}
 	args, err := arguments(spec, d.tscKHz, from != nil)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func Run(t *testing.T, driver vmm.Driver, successors ...vmm.Driver) {
 		{"PauseAndResume", testPauseAndResume},
 		// Sandboxes are clones, so it matters that a clone keeps this setting.
 		{"FlushReachesTheHostsDisk", func(t *testing.T, s Snapshot) { testFlushReachesTheHostsDisk(t, s.Restore(t)) }},
-		{"NoInitramfs", testNoInitramfs},
+		{"NoBootFiles", testNoBootFiles},
 		{"ClonesDiverge", testClonesDiverge},
 		{"SnapshotsRepeat", testSnapshotsRepeat},
 		{"Attach", func(t *testing.T, s Snapshot) { testAttach(t, s, successors) }},

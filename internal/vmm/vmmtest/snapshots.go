@@ -8,7 +8,6 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -31,8 +30,8 @@ func testClonesDiverge(t *testing.T, origin Snapshot) {
 	}
 }
 
-func testNoInitramfs(t *testing.T, origin Snapshot) {
-	origin.spec.Initramfs = filepath.Join(t.TempDir(), "absent")
+func testNoBootFiles(t *testing.T, origin Snapshot) {
+	origin.spec.Kernel, origin.spec.Initramfs = "", ""
 	expect(t, origin.Restore(t), readMarks, "origin\norigin")
 }
 
