@@ -142,7 +142,7 @@ const downloadsAtOnce = 16
 func (l *lab) DownloadAgain(from, to time.Time) (func(context.Context) error, error) {
 	var reads []objectRead
 	for _, call := range l.hostCalls("GetObject", from, to) {
-		if _, key, _ := strings.Cut(call.Resource, "/"); call.ResponseBytes > 0 {
+		if _, key, _ := strings.Cut(call.Resource, "/"); call.ResponseBytes > 0 && call.Status < http.StatusMultipleChoices {
 			reads = append(reads, objectRead{key, call.ResponseBytes})
 		}
 	}
