@@ -116,9 +116,18 @@ func (l *lab) Origin(ctx context.Context, id string) (bench.Snapshot, error) {
 		return nil, err
 	}
 	part := func(part snapshot.Part) cache.Want { return cache.Want{File: cache.File{Ref: vm.Parent, Part: part}} }
-	files, err := l.cache.Load(ctx, "", part(snapshot.State), part(snapshot.Memory), part(snapshot.Disk))
+	wants := []cache.Want{part(snapshot.State), part(snapshot.Memory), part(snapshot.Disk)}
+	for _, layer := range vm.Image.Blobs()[2:] {
+		wants = append(wants, cache.Want{File: cache.Blob(layer)})
+	}
+	files, err := l.cache.Load(ctx, "", wants...)
 	if err != nil {
 		return nil, err
+	}
+	// The host's own layers may come from its block server, which a bare VM must not depend on.
+	vm.Spec.ReadOnly, vm.Spec.Served = nil, ""
+	for _, layer := range files[3:] {
+		vm.Spec.ReadOnly = append(vm.Spec.ReadOnly, layer.Path)
 	}
 	return &bareSnapshot{
 		lab: l, like: vm, image: vmm.Image{State: files[0].Path, Memory: files[1].Path}, disk: files[2].Path,
