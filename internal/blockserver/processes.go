@@ -2,6 +2,7 @@ package blockserver
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -33,7 +34,7 @@ func isDying(process int) bool {
 	status := statusOfTask(process)
 	if status == nil {
 		// The file may also be unreadable for a while, as when descriptors have run out.
-		return unix.Kill(process, 0) == unix.ESRCH //nolint:errorlint // an errno is never wrapped
+		return errors.Is(unix.Kill(process, 0), unix.ESRCH)
 	}
 	own, _ := strconv.ParseUint(status["SigPnd"], 16, 64)
 	shared, _ := strconv.ParseUint(status["ShdPnd"], 16, 64)

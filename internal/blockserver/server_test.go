@@ -33,7 +33,7 @@ const block = snapshot.BlockSize
 // TestMain also plays the server, and a monitor that maps a file and prints its hash.
 func TestMain(m *testing.M) {
 	var err error
-	switch args := append(os.Args[1:], ""); args[0] {
+	switch args := slices.Concat(os.Args[1:], []string{""}); args[0] {
 	case "serve":
 		err = blockserver.Serve(blockserver.DirsUnder(args[1]), snapshot.New(st.Config(args[2]), args[3]))
 	case "map":

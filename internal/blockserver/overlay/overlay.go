@@ -175,11 +175,12 @@ func (d *Disk) change(ctx context.Context, offset, length int64, apply func(star
 		if own {
 			return apply(start, end)
 		}
-		for next := start; start < end; start = next {
-			next = min(end, (start/blockSize+1)*blockSize)
+		for start < end {
+			next := min(end, (start/blockSize+1)*blockSize)
 			if err := d.take(ctx, start, next, apply); err != nil {
 				return err
 			}
+			start = next
 		}
 		return nil
 	})
