@@ -66,19 +66,22 @@ func (all *nodes) use(id nodeID) (n *node, done func(), err error) {
 	}, nil
 }
 
-func (all *nodes) load(id nodeID) (_ *node, err error) {
-	n := new(node)
-	if !id.isDisk() {
-		found, err := cache.FindPartial(all.dirs.Cache, all.store, cache.ID(id))
-		if err == nil {
-			all.seen.Add(id, found)
-		}
-		open, known := all.seen.Get(id)
-		if !known {
-			return nil, err
-		}
-		return &node{reader: open()}, nil
+func (all *nodes) load(id nodeID) (*node, error) {
+	if id.isDisk() {
+		return all.loadDisk(id)
 	}
+	found, err := cache.FindPartial(all.dirs.Cache, all.store, cache.ID(id))
+	if err == nil {
+		all.seen.Add(id, found)
+	}
+	open, known := all.seen.Get(id)
+	if !known {
+		return nil, err
+	}
+	return &node{reader: open()}, nil
+}
+
+func (all *nodes) loadDisk(id nodeID) (*node, error) {
 	var record diskRecord
 	data, err := os.ReadFile(all.dirs.diskRecord(id))
 	if err == nil {
@@ -87,11 +90,10 @@ func (all *nodes) load(id nodeID) (_ *node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	n.source = record.Under
-	n.disk, err = overlay.Open(record.Path, func(ctx context.Context, into []byte, offset int64) error {
+	disk, err := overlay.Open(record.Path, func(ctx context.Context, into []byte, offset int64) error {
 		return all.under(ctx, record.Under, into, offset)
 	})
-	return n, err
+	return &node{disk: disk, source: record.Under}, err
 }
 
 // retire closes a node, so that a removed disk takes no space and an unused file no memory.

@@ -146,8 +146,10 @@ func (v *VM) DoomedFor() (cause *sandbox.Error) {
 	if v.OnDemand == nil {
 		return nil
 	}
-	cause, known := errors.AsType[*sandbox.Error](context.Cause(v.doomed))
-	if encoded, err := v.manager.Disk.ReadFile(v.path(doomedFile)); !known && (err != nil || json.Unmarshal(encoded, &cause) != nil) {
+	if cause, known := errors.AsType[*sandbox.Error](context.Cause(v.doomed)); known {
+		return cause
+	}
+	if encoded, err := v.manager.Disk.ReadFile(v.path(doomedFile)); err != nil || json.Unmarshal(encoded, &cause) != nil {
 		return nil
 	}
 	return cause

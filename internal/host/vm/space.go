@@ -78,7 +78,7 @@ func (v *VM) cloneDisk(cached string) error {
 // holdDiskParent keeps in the cache the disk that the VM's next save builds on. With
 // reflinks, that save then reads only what has changed, and the two files share the rest.
 func (v *VM) holdDiskParent(ref string) {
-	if ref == v.diskParent || v.manager.Node.Volume.CopyBytes(1) > 0 {
+	if ref == v.diskParent || !v.manager.Node.Volume.Reflinks() {
 		return
 	}
 	former := v.releaseDiskParent

@@ -75,6 +75,9 @@ func Open(disk localdisk.FS, dir string, minFree int64, cache Cache) (*Volume, e
 // Size is that of the whole file system, in bytes.
 func (v *Volume) Size() int64 { return v.size }
 
+// Reflinks says whether a clone shares its blocks with its source.
+func (v *Volume) Reflinks() bool { return v.reflinks }
+
 // CopyBytes is the space that a clone of so much data takes.
 func (v *Volume) CopyBytes(data int64) int64 {
 	if v.reflinks {
